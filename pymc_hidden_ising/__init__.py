@@ -16,17 +16,22 @@ from pymc_hidden_ising.estimators.score import score_test
 from pymc_hidden_ising.estimators.simulation import simulate
 from pymc_hidden_ising.estimators.unknown_beta import estimate_beta
 from pymc_hidden_ising.graphs import Coupling
-from pymc_hidden_ising.inference.alignment import align_components, align_signs
-from pymc_hidden_ising.inference.label_step import LabelStep
-from pymc_hidden_ising.inference.labels import discoveries, label_probabilities, recover_labels
-from pymc_hidden_ising.inference.leave_one_out import compute_conditional_log_likelihood
-from pymc_hidden_ising.inference.predictive import sample_predictive
-from pymc_hidden_ising.inference.variational import fit_mean_field
+from pymc_hidden_ising.planning.partition import log_partition
+from pymc_hidden_ising.planning.plan import Plan
+from pymc_hidden_ising.posterior.alignment import align_components, align_signs
+from pymc_hidden_ising.posterior.chain_checks import compare_chains
+from pymc_hidden_ising.posterior.labellings import most_probable_labels, recover_labels
+from pymc_hidden_ising.posterior.leave_one_out import compute_conditional_log_likelihood
+from pymc_hidden_ising.posterior.predictive import sample_predictive
+from pymc_hidden_ising.posterior.probabilities import discoveries, label_probabilities
 from pymc_hidden_ising.reporting.comparison import add_estimates, compare_estimates
 from pymc_hidden_ising.reporting.label_plots import plot_labels
 from pymc_hidden_ising.reporting.plots import plot_comparison, plot_efficiency
 from pymc_hidden_ising.reporting.study import efficiency_study
-from pymc_hidden_ising.solvers.partition import log_partition
+from pymc_hidden_ising.steps.label_sets import plan
+from pymc_hidden_ising.steps.label_step import LabelStep
+from pymc_hidden_ising.steps.starts import find_starts
+from pymc_hidden_ising.variational.fit import fit_mean_field
 
 __version__ = version("pymc-hidden-ising")
 
@@ -38,21 +43,26 @@ __all__ = [
     "HiddenPotts",
     "Ising",
     "LabelStep",
+    "Plan",
     "Potts",
     "ReliabilityWarning",
     "add_estimates",
     "align_components",
     "align_signs",
+    "compare_chains",
     "compare_estimates",
     "compute_conditional_log_likelihood",
     "discoveries",
     "efficiency_study",
     "estimate",
     "estimate_beta",
+    "find_starts",
     "fit_mean_field",
     "graphs",
     "label_probabilities",
     "log_partition",
+    "most_probable_labels",
+    "plan",
     "plot_comparison",
     "plot_efficiency",
     "plot_labels",

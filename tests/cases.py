@@ -2,10 +2,15 @@
 
 import numpy as np
 import pymc as pm
+import pytensor
 import xarray as xr
+from scipy import sparse
 
 import pymc_hidden_ising as pmhi
-from pymc_hidden_ising.inference.host import build_results
+from pymc_hidden_ising.planning.prepared import prepare
+from pymc_hidden_ising.posterior.arviz_hosts import build_results
+from pymc_hidden_ising.steps.joint import Joint
+from pymc_hidden_ising.steps.label_sets import label_sets
 
 
 def signed_graph(n, seed, density=0.6):
@@ -29,6 +34,41 @@ SMALL_GRAPHS = {
 }
 
 
+#: Three couplings each: with shared edges, with signs that cancel, and with complete graphs.
+SMALL_LISTS = {
+    "shared_edges": [SMALL_GRAPHS[name] for name in ("chain", "lattice", "pairs")],
+    "cancelling": [
+        SMALL_GRAPHS["signed"],
+        SMALL_GRAPHS["eight_neighbours"],
+        pmhi.Coupling(-SMALL_GRAPHS["signed"].to_scipy()),
+    ],
+    "forest": [
+        SMALL_GRAPHS["chain"],
+        SMALL_GRAPHS["pairs"],
+        pmhi.Coupling(-SMALL_GRAPHS["chain"].to_scipy()),
+    ],
+    "complete_and_sparse": [SMALL_GRAPHS[name] for name in ("curie_weiss", "signed", "chain")],
+    "repelling_and_sparse": [
+        SMALL_GRAPHS["chain"],
+        pmhi.Coupling(np.eye(6) / 3 - 1 / 3),
+        SMALL_GRAPHS["pairs"],
+    ],
+    "all_complete": [pmhi.Coupling((1 - np.eye(6)) * weight) for weight in (0.1, 0.05, 0.2)],
+}
+
+
+def widened(coupling):
+    """The same law, to 1e-6, on a graph that is too wide to sum out."""
+    n = len(coupling)
+    ends = np.random.default_rng(0).integers(n, size=(2, 3 * n))
+    faint = sparse.coo_array((1e-9 * (ends[0] != ends[1]), tuple(ends)), shape=(n, n))
+    return pmhi.Coupling(coupling.to_scipy() + faint + faint.T, nodes=coupling.nodes)
+
+
+def target_of(coupling, strengths, potentials):
+    return prepare(coupling, len(potentials)).target(strengths, potentials)
+
+
 def value_of(graph):
     """Evaluate without waiting for a compiler."""
     return pm.pytensorf.compile([], graph, mode="FAST_COMPILE")()
@@ -40,7 +80,7 @@ def model_logp(model, point=None):
 
 def sample(draws=1000, tune=300, **options):
     defaults = {"chains": 2, "cores": 1, "random_seed": 1, "nuts_sampler": "pymc"}
-    quiet = {"progressbar": False, "compute_convergence_checks": False}
+    quiet = {"progressbar": False}
     return pm.sample(draws, tune=tune, **{**defaults, **quiet, **options})
 
 
@@ -62,3 +102,24 @@ def draws_of(idata, name):
     """All chains end to end."""
     values = idata["posterior"][name].to_numpy()
     return values.reshape(-1, *values.shape[2:])
+
+
+def joint_of(model, point=None, mode="FAST_COMPILE"):
+    """The label step's view of a model, at a point."""
+    point = point or initial_point(model)
+    joint = Joint(model, label_sets(model), model.value_vars, point, {"mode": mode})
+    joint.start_at(point)
+    return joint
+
+
+def initial_point(model):
+    """Without waiting for a compiler."""
+    with pytensor.config.change_flags(mode="FAST_COMPILE"):
+        return model.initial_point(0)
+
+
+def log_joint(joint, states):
+    """Of the parameters and these labels, less the prior's log Z."""
+    joint.kept[0].states.flat[:] = states
+    joint.kept[0].touch()
+    return joint.density() + joint.prior_weight()

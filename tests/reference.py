@@ -21,20 +21,26 @@ class Enumeration(NamedTuple):
 
 def enumerate_labels(coupling, beta, field=0.0, n_states=None, log_densities=0.0):
     """Sum over every labelling, straight from the definitions. `log_densities` is (n, K)."""
-    weights, n, size = coupling.to_scipy().toarray(), len(coupling), n_states or 2
+    couplings = coupling if isinstance(coupling, list) else [coupling]
+    weights = np.array([part.to_scipy().toarray() for part in couplings])
+    n, size = len(couplings[0]), n_states or 2
     states = np.array(list(itertools.product(range(size), repeat=n)))
     if n_states is None:
         spins = 2 * states - 1
-        energy = np.einsum("si,ij,sj->s", spins, weights, spins) / 2
+        energy = np.einsum("si,cij,sj->sc", spins, weights, spins) / 2
         per_node = np.broadcast_to(field, n)[:, None] * [-1, 1]
     else:
-        energy = ((states[:, :, None] == states[:, None, :]) * weights).sum(axis=(1, 2)) / 2
+        energy = np.einsum("sij,cij->sc", states[:, :, None] == states[:, None, :], weights) / 2
         per_node = np.broadcast_to(field, (n, size))
-    scores = beta * energy + (per_node + log_densities)[np.arange(n), states].sum(axis=1)
+    scores = energy @ np.atleast_1d(beta) + (per_node + log_densities)[np.arange(n), states].sum(
+        axis=1
+    )
     log_z = logsumexp(scores)
     chances = np.exp(scores - log_z)
     marginals = np.stack([chances @ (states == k) for k in range(size)], axis=1)
-    return Enumeration(states, chances, log_z, marginals, chances @ energy)
+    return Enumeration(
+        states, chances, log_z, marginals, (chances @ energy).reshape(np.shape(beta))
+    )
 
 
 def log_likelihood(coupling, beta, log_densities, field=0.0, n_states=None):

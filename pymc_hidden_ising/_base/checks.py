@@ -12,10 +12,35 @@ Seed: TypeAlias = int | np.random.Generator | np.random.SeedSequence | None
 MAX_STATES = 127  # labels are stored as int8
 
 
+def _is_symbolic(value: Any) -> bool:
+    return hasattr(type(value), "owner") and hasattr(value, "type")
+
+
+def _holds_symbolic(values: Any) -> bool:
+    if isinstance(values, pd.DataFrame | pd.Series | np.ndarray):
+        values = np.ravel(values).tolist()
+    if isinstance(values, list | tuple):
+        return any(map(_holds_symbolic, values))
+    return _is_symbolic(values)
+
+
+def _not_fixed(name: str) -> TypeError:
+    remedy = (
+        " To estimate the strength of some edges, make them a coupling of their own, and pass a "
+        "list of couplings with a beta for each."
+    )
+    return TypeError(
+        f"{name} must be fixed numbers, not random or symbolic variables."
+        + remedy * (name == "weights")
+    )
+
+
 def as_floats(values: Any, name: str) -> np.ndarray:
     """`values` as a C-ordered float64 array, with NaN for every kind of missing value."""
     if isinstance(values, np.ma.MaskedArray):
         return np.where(np.ma.getmaskarray(values), np.nan, as_floats(values.data, name))
+    if _is_symbolic(values):
+        raise _not_fixed(name)
     try:
         array = np.asarray(values)
         if array.dtype.kind in "cmM":
@@ -24,6 +49,8 @@ def as_floats(values: Any, name: str) -> np.ndarray:
             array = np.where(pd.isna(array), np.nan, array)
         return np.asarray(array, dtype=np.float64, order="C")
     except (TypeError, ValueError) as error:
+        if _holds_symbolic(values):
+            raise _not_fixed(name) from None
         raise ValueError(
             f"{name} must be a rectangular array of real numbers ({error}). "
             "Convert text first, for example with pandas.to_numeric."
@@ -56,6 +83,18 @@ def check_beta(beta: Any) -> float:
             f"beta must be non-negative, got {value}. For repulsion, use negative weights."
         )
     return value
+
+
+def check_betas(beta: Any, n_couplings: int) -> np.ndarray:
+    """One beta for each of a list of couplings."""
+    betas = as_finite(beta, "beta")
+    if betas.shape != (n_couplings,):
+        raise ValueError(
+            f"beta must have one entry for each of the {n_couplings} couplings, "
+            f"got shape {betas.shape}."
+        )
+    check_beta(betas.min())
+    return betas
 
 
 def check_positive(value: Any, name: str) -> float:

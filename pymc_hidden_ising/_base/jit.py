@@ -5,7 +5,6 @@ from typing import Any
 
 import numba
 import numpy as np
-from numba.extending import intrinsic
 
 # Sums may be reordered, so that they vectorise. Infinities and NaN keep their meaning.
 OPTIONS: dict[str, Any] = {"fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy"}
@@ -17,16 +16,6 @@ kernel = numba.njit(cache=True, nogil=True, no_cfunc_wrapper=True, **OPTIONS)
 #: it, and a run that compiles rounds exactly like a run that loads the cache, which would
 #: otherwise link to a copy with its sums in another order.
 inline = numba.njit(forceinline=True, **_INTERNAL, **OPTIONS)
-
-
-@intrinsic
-def as_pointer(_typing: Any, array: Any) -> Any:
-    """The address of an array's data. The caller keeps the array alive."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return context.make_array(signature.args[0])(context, builder, arguments[0]).data
-
-    return numba.types.CPointer(array.dtype)(array), generate
 
 
 _ROUNDER = 1.5 * 2.0**52
@@ -69,3 +58,9 @@ def log_positive(x: float) -> float:
 def larger(a: float, b: float) -> float:
     """max(a, b) as a plain select, which vectorises."""
     return a if a > b else b
+
+
+@inline
+def is_finite(x: float) -> bool:
+    """Numba's own test subtracts x from itself, which reordering folds to 0 when x is a sum."""
+    return abs(x) < np.inf

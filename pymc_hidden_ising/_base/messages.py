@@ -1,6 +1,8 @@
 """How the library speaks to users: one logger, one warning class and one progress bar."""
 
 import logging
+import multiprocessing
+import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,9 +13,15 @@ from rich.progress import Progress
 # A child of PyMC's logger, so that our lines appear, and are silenced, together with PyMC's.
 logger = logging.getLogger("pymc.hidden_ising")
 
+_PATIENCE = 1.0  # seconds
+
 
 class ReliabilityWarning(UserWarning):
     """A result was returned, but a condition that it relies on does not hold."""
+
+
+class NotAssuredError(ValueError):
+    """Simulation of the labels' prior could not be shown to reach equilibrium."""
 
 
 def warn(message: str, stacklevel: int = 2) -> None:
@@ -22,11 +30,21 @@ def warn(message: str, stacklevel: int = 2) -> None:
 
 @contextmanager
 def progress_bar(description: str, total: int, show: bool = True) -> Iterator[Callable[..., None]]:
-    """Yield a function that advances a bar on standard error."""
-    with Progress(console=Console(stderr=True), disable=not show, redirect_stdout=False) as bar:
-        task = bar.add_task(description, total=total)
-        try:
-            yield lambda steps=1: bar.advance(task, steps)
-        except KeyboardInterrupt:
-            bar.remove_task(task)  # which ends any thread that is left at its next step
-            raise
+    """Yield a function that advances a bar on standard error. It appears only if the work is long."""
+    bar = Progress(console=Console(stderr=True), redirect_stdout=False, transient=True)
+    task, begun = bar.add_task(description, total=total), time.monotonic()
+    is_shown, is_over = show and not multiprocessing.parent_process(), False
+
+    def advance(steps: int = 1) -> None:
+        if is_over:  # which ends any thread that Ctrl-C left behind
+            raise KeyboardInterrupt
+        bar.advance(task, steps)
+        if is_shown and not bar.live.is_started and time.monotonic() - begun > _PATIENCE:
+            bar.start()
+
+    try:
+        yield advance
+    finally:
+        is_over = True
+        if bar.live.is_started:
+            bar.stop()

@@ -1,4 +1,4 @@
-"""Checks on the data of a hidden model, made when it is defined."""
+"""Checks on the data of a hidden model, made when it is defined and again when they are used."""
 
 from collections.abc import Sequence
 
@@ -14,6 +14,7 @@ from pymc_hidden_ising.distributions.graph_tools import (
 )
 from pymc_hidden_ising.graphs import Coupling
 from pymc_hidden_ising.graphs.nodes import show
+from pymc_hidden_ising.solvers.convention import Convention
 
 _PRIOR_TRIES = 20
 
@@ -23,9 +24,33 @@ def _nodes_where(coupling: Coupling, flags: np.ndarray, axis: int) -> str:
     return show(coupling.nodes[per_node], limit=10)
 
 
+def known_states(labels: np.ndarray, convention: Convention, name: str) -> np.ndarray:
+    """Users' labels as int8 state numbers, with -1 where they are NaN."""
+    missing = np.isnan(labels)
+    strays = np.unique(labels[~missing & ~np.isin(labels, convention.values)])
+    if len(strays):
+        remedy = "Map 0 and 1 with 2 * z - 1" if convention.is_ising else "Number states from 0"
+        raise ValueError(
+            f"{name} must be among {convention.values.tolist()}, or NaN where missing, "
+            f"but they include {show(strays)}. {remedy}."
+        )
+    return np.where(missing, -1, convention.states(np.nan_to_num(labels))).astype(np.int8)
+
+
+def pins(known: np.ndarray, n_states: int) -> np.ndarray:
+    """Potentials of shape (..., K, n) that rule out all but each known state."""
+    states = known[..., None, :]
+    return np.where((states < 0) | (states == np.arange(n_states)[:, None]), 0.0, -np.inf)
+
+
 def check_values(
     values: np.ndarray, components: Sequence[Tensor], coupling: Coupling, axis: int
 ) -> None:
+    if np.isinf(values).any():
+        raise ValueError(
+            f"observed is infinite at the nodes {_nodes_where(coupling, np.isinf(values), axis)}. "
+            "Use NaN for a missing value."
+        )
     missing, ndim_supp = np.isnan(values), components[0].owner.op.ndim_supp
     fractional = ~missing & (values != np.round(values))
     if np.dtype(components[0].dtype).kind != "f" and fractional.any():
@@ -43,11 +68,8 @@ def check_values(
         )
 
 
-def starting_potentials(model: Model, potentials: Tensor, coupling: Coupling) -> np.ndarray:
-    """Potentials of shape (..., K, n) at the model's initial point.
-
-    Raises for a node whose every state is impossible, there and under several prior draws.
-    """
+def check_possible(model: Model, potentials: Tensor, coupling: Coupling) -> None:
+    """Refuse nodes whose every state is impossible at the initial point and under prior draws."""
     inputs, outputs = given_data(model, [pt.as_tensor(potentials)])
     function = numpy_function(inputs, outputs)
 
@@ -70,4 +92,3 @@ def starting_potentials(model: Model, potentials: Tensor, coupling: Coupling) ->
             "draws. Look there for zero or missing offsets and for values outside the support; "
             "correct them, set them to NaN, or give the parameters an initval that fits."
         )
-    return initial

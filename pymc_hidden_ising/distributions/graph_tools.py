@@ -1,6 +1,6 @@
 """Questions about PyTensor graphs, answered without waiting for a compiler."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal, TypeAlias
 from uuid import uuid4
 
@@ -9,18 +9,22 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 from pymc.initial_point import make_initial_point_expression
+from pymc.pytensorf import PointFunc, constant_fold
 from pymc.pytensorf import compile as compile_graph
-from pymc.pytensorf import constant_fold
 from pytensor.compile import SharedVariable
 from pytensor.compile.mode import Mode
-from pytensor.graph.basic import Constant
+from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.replace import graph_replace
+from pytensor.graph.rewriting.db import RewriteDatabaseQuery
 from pytensor.graph.traversal import ancestors, graph_inputs
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.random.type import RandomType
 
-Tensor: TypeAlias = Any
-Model: TypeAlias = Any
+Tensor: TypeAlias = pt.TensorVariable
+Model: TypeAlias = pm.Model
+Point: TypeAlias = dict[str, np.ndarray]
+
+NUMPY = Mode(linker="py", optimizer="fast_compile")
 
 
 def numpy_function(
@@ -30,19 +34,40 @@ def numpy_function(
 
     Without `rewrite` it is ready sooner still, but computes whatever only lends its shape.
     """
+    mode = NUMPY if rewrite else Mode("py", RewriteDatabaseQuery(include=["minimum_compile"]))
     function = compile_graph(
-        list(inputs),
-        list(outputs),
-        mode=Mode(linker="py", optimizer="fast_compile" if rewrite else None),
-        on_unused_input="ignore",
-        **options,
+        list(inputs), list(outputs), mode=mode, on_unused_input="ignore", **options
     )
     return np.errstate(all="ignore")(lambda *values: function(*values))
+
+
+def point_function(model: Model, outputs: Sequence[Tensor], **options: Any) -> PointFunc:
+    """A compiled function of a whole point, for outputs in terms of the value variables."""
+    with model:
+        function = compile_graph(
+            model.value_vars, list(outputs), on_unused_input="ignore", **options
+        )
+    return PointFunc(function)
+
+
+def values_behind(model: Model, graphs: Iterable[Tensor]) -> list[Tensor]:
+    """The free variables' values that the graphs read, in the model's order."""
+    read = set(graph_inputs(list(graphs)))
+    return [value for value in model.value_vars if value in read]
+
+
+def as_tensor(value: Any) -> Any:
+    """Variables of `pymc.dims` without their dims, and lists of variables stacked."""
+    if isinstance(value, list | tuple) and any(isinstance(item, Variable) for item in value):
+        return pt.stack([as_tensor(item) for item in value])
+    return value.values if isinstance(value, Variable) and hasattr(value, "dims") else value
 
 
 def evaluate(variable: Tensor) -> np.ndarray:
     if isinstance(variable, Constant):
         return variable.data
+    if isinstance(variable, SharedVariable):
+        return variable.get_value()
     return numpy_function([], [variable])()[0]
 
 

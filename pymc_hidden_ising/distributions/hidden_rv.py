@@ -4,63 +4,114 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pytensor
 import pytensor.tensor as pt
 from pymc.distributions.dist_math import check_parameters
-from pymc.distributions.distribution import SymbolicRandomVariable, _support_point, support_point
-from pymc.distributions.shape_utils import _change_dist_size, change_dist_size
-from pymc.logprob.abstract import _logprob
+from pymc.distributions.distribution import SymbolicRandomVariable, support_point
+from pymc.distributions.shape_utils import change_dist_size
 
+from pymc_hidden_ising.distributions.data_checks import pins
+from pymc_hidden_ising.distributions.discord_op import class_sizes_graph, discords_graph
 from pymc_hidden_ising.distributions.emissions import (
     may_be_missing,
     node_log_densities,
-    parameter_conditions,
-    unmask,
+    with_all_checks,
 )
 from pymc_hidden_ising.distributions.graph_tools import Tensor, evaluate, kind_of, shape_of
-from pymc_hidden_ising.distributions.labels_rv import finish_logp, is_zero, sum_at
+from pymc_hidden_ising.distributions.labels_rv import finish_logp, is_zero
 from pymc_hidden_ising.distributions.law import LabelLaw
+from pymc_hidden_ising.distributions.pymc_internals import (
+    change_dist_size_of,
+    logprob_of,
+    name_for_printing,
+    support_point_of,
+)
+from pymc_hidden_ising.distributions.pytensor_internals import keep_missing_as_nan
+from pymc_hidden_ising.distributions.wide_ops import Refused
 from pymc_hidden_ising.graphs.nodes import check_length
+
+_KEPT_BY_THE_STEP = Refused(
+    "This model's labels are sampled, and only the step that plain pm.sample() assigns has them. "
+    "So it has no log-density for nutpie, find_MAP, ADVI, SMC, steps chosen by hand or "
+    "pm.compute_log_likelihood. Use pm.sample() and pmhi.compute_conditional_log_likelihood; or "
+    "sum the labels out, with solver='exact' on a narrow graph or the approximate solver='bethe'."
+)
 
 
 class HiddenRV(SymbolicRandomVariable):
     """(labels, *components) -> each node's draw from the component that its label names."""
 
     law: LabelLaw
+    known: np.ndarray | None  # state numbers of the labels that are data, and -1 for the rest
+    is_sampled: bool  # whether the label step serves it, so that it has no density of its own
+    index_name: Any  # of the observed table, for the answers' index
 
     @classmethod
     def build(
-        cls, law: LabelLaw, labels: Tensor, components: Sequence[Tensor], dtype: str
+        cls, labels: Tensor, components: Sequence[Tensor], dtype: str, **attributes: Any
     ) -> Tensor:
         """The components must already have the data's full shape."""
-        inner = [variable.type() for variable in (labels, *components)]
+        law, inner = labels.owner.op.law, [variable.type() for variable in (labels, *components)]
         n_own_axes = components[0].ndim - labels.ndim
         output = _choose(law, inner[0], inner[1:]).astype(dtype)
         op = cls(inputs=inner, outputs=[output], ndim_supp=1 + n_own_axes)
-        name = "HiddenIsing" if law.convention.is_ising else "HiddenPotts"
-        op.law, op._print_name = law, (name, f"\\operatorname{{{name}}}")
+        vars(op).update({"known": None, "is_sampled": False, "index_name": None}, law=law)
+        vars(op).update(attributes)
+        name_for_printing(op, "HiddenIsing" if law.convention.is_ising else "HiddenPotts")
         return op(labels, *components)
 
     def draw_graph(self, labels: Tensor, components: Sequence[Tensor]) -> Tensor:
         """The Op's inner graph on other inputs."""
         return _choose(self.law, labels, components)
 
-    def log_densities(self, value: Tensor, components: Sequence[Tensor]) -> Tensor:
+    def log_densities(
+        self, value: Tensor, components: Sequence[Tensor], incomplete: bool | None = None
+    ) -> Tensor:
         # Without the check, data of length 1 could broadcast over all the nodes.
         shape = components[0].type.shape[-self.ndim_supp :]
         value = pt.specify_shape(value, (None,) * (value.ndim - len(shape)) + shape)
-        return node_log_densities(components, value, self.ndim_supp - 1)
+        return node_log_densities(components, value, self.ndim_supp - 1, incomplete)
 
 
-class SummedRV(HiddenRV):
-    """The labels are not part of the model, and the density sums them out."""
+class HiddenIsingRV(HiddenRV):
+    pass
 
 
-class SymmetricNormalRV(SummedRV):
+class HiddenPottsRV(HiddenRV):
+    pass
+
+
+class SymmetricNormalRV(HiddenIsingRV):
     """The components are N(-theta, sigma) and N(theta, sigma), which has a quicker density."""
 
 
-class GivenLabelsRV(HiddenRV):
-    """The labels are a variable of the model, and the density is conditional on them."""
+class SummaryRV(SymbolicRandomVariable):
+    """labels -> `Sweeper.summary`, which does not depend on how the states are numbered."""
+
+    @classmethod
+    def build(cls, labels: Tensor) -> Tensor:
+        law, inner = labels.owner.op.law, [labels.type()]
+        states = law.convention.states(labels).astype("int8")
+        agreement = 1 - discords_graph(law.graph, states) / np.maximum(
+            law.graph.total_weights, 1e-300
+        )
+        inner.append(agreement.type())
+        sizes = -pt.sort(-class_sizes_graph(law.convention.states(inner[0]), law.n_states))
+        output = pt.concatenate([inner[1], sizes], axis=-1).astype(pytensor.config.floatX)
+        shape = (*shape_of(labels)[:-1], len(law.couplings) + law.n_states)
+        op = cls(inputs=inner, outputs=[pt.specify_shape(output, shape)], ndim_supp=1)
+        name_for_printing(op, "LabelSummary")
+        return op(labels, agreement)
+
+
+@logprob_of.register(SummaryRV)
+def _summary_logp(op: SummaryRV, values: list, *_: Tensor, **__: Any) -> Tensor:
+    return _KEPT_BY_THE_STEP(values[0])
+
+
+@support_point_of.register(SummaryRV)
+def _summary_support_point(op: SummaryRV, rv: Tensor, *_: Tensor) -> Tensor:
+    return pt.zeros(rv.type.shape)
 
 
 def _choose(law: LabelLaw, labels: Tensor, per_state: Sequence[Tensor]) -> Tensor:
@@ -71,24 +122,20 @@ def _choose(law: LabelLaw, labels: Tensor, per_state: Sequence[Tensor]) -> Tenso
     return chosen
 
 
-def _log_z_ratio(law: LabelLaw, labels: Tensor, log_densities: Tensor) -> Tensor:
+def _log_z_ratio(op: HiddenRV, law: LabelLaw, labels: Tensor, log_densities: Tensor) -> Tensor:
     """log p(x) = log Z(beta, field + log-densities) - log Z(beta, field)."""
     _, size, beta, field = labels.owner.inputs
     potentials = log_densities if is_zero(field) else log_densities + law.potentials(field)
-    log_z = law.log_z(law.strength(beta), potentials)
-    return finish_logp(log_z - law.prior_log_z(beta, field), beta, size)
-
-
-def _checked(logp: Tensor, densities: Tensor) -> Tensor:
-    conditions = parameter_conditions(densities)
-    return check_parameters(logp, *conditions, msg="comp_dists' parameters") if conditions else logp
+    if op.known is not None:
+        potentials += pins(op.known, law.n_states)
+    return finish_logp(law.log_z(beta, potentials) - law.prior_log_z(beta, field), beta, size)
 
 
 def _general_logp(
     op: HiddenRV, law: LabelLaw, value: Tensor, labels: Tensor, *components: Tensor
 ) -> Tensor:
     densities = op.log_densities(value, components)
-    return _checked(_log_z_ratio(law, labels, densities), densities)
+    return with_all_checks(_log_z_ratio(op, law, labels, densities), densities)
 
 
 def _per_coordinate(parameter: Tensor, n_own_axes: int) -> Tensor | None:
@@ -106,13 +153,13 @@ def _symmetric_normal_logp(
     theta, sigma = (_per_coordinate(p, n_own_axes) for p in plus.owner.op.dist_params(plus.owner))
     if theta is None or sigma is None or x.ndim != op.ndim_supp or labels.ndim > 1:
         return _general_logp(op, law, x, labels, minus, plus)
-    unmask(x)
+    keep_missing_as_nan([x, plus])
     incomplete, is_constant = may_be_missing(x), kind_of(x) == "constant"
     # Products with the data are much quicker with the nodes on the last axis.
     x = pt.constant(evaluate(x).T.copy()) if is_constant else x.T
     x, count = (
         pt.specify_shape(x, plus.type.shape[::-1]).astype("float64"),
-        np.float64(len(law.coupling)),
+        np.float64(law.n_nodes),
     )
     if incomplete:
         count, x = (~pt.isnan(x)).sum(axis=-1), pt.where(pt.isnan(x), 0, x)
@@ -120,41 +167,34 @@ def _symmetric_normal_logp(
     field = pt.dot(pt.broadcast_to(slope, x.type.shape[:1]), x) if n_own_axes else slope * x
     squares = (x**2).sum(axis=-1) + count * theta**2
     shared = -(squares / (2 * sigma**2) + count * pt.log(sigma * np.sqrt(2 * np.pi))).sum()
-    logp = shared + _log_z_ratio(law, labels, np.array([[-1.0], [1.0]]) * field)
+    logp = shared + _log_z_ratio(op, law, labels, np.array([[-1.0], [1.0]]) * field)
     return check_parameters(logp, sigma > 0, msg="sigma > 0")
 
 
 def summed_logp(op: HiddenRV, law: LabelLaw, value: Tensor, *inputs: Tensor) -> Tensor:
     """The density with the labels summed out by `law`'s solver, which need not be the Op's own."""
     if kind_of(value) == "data":  # pm.set_data may have changed its length
-        check_length(shape_of(value), len(law.coupling), "The data", value.ndim - op.ndim_supp)
+        check_length(shape_of(value), law.n_nodes, "The data", value.ndim - op.ndim_supp)
     density = _symmetric_normal_logp if isinstance(op, SymmetricNormalRV) else _general_logp
     return density(op, law, value, *inputs)
 
 
-@_logprob.register(SummedRV)
-def _summed_logp(op: SummedRV, values: list, *inputs: Tensor, **_: Any) -> Tensor:
+@logprob_of.register(HiddenRV)
+def _hidden_logp(op: HiddenRV, values: list, *inputs: Tensor, **_: Any) -> Tensor:
+    if op.is_sampled:
+        return _KEPT_BY_THE_STEP(values[0])
     return summed_logp(op, op.law, values[0], *inputs)
 
 
-@_logprob.register(GivenLabelsRV)
-def _given_labels_logp(
-    op: GivenLabelsRV, values: list, labels: Tensor, *components: Tensor, **_: Any
-) -> Tensor:
-    densities = op.log_densities(values[0], components)
-    return _checked(sum_at(densities, op.law.convention.states(labels), op.law.n_states), densities)
-
-
-@_support_point.register(HiddenRV)
+@support_point_of.register(HiddenRV)
 def _hidden_support_point(op: HiddenRV, _rv: Tensor, labels: Tensor, *components: Tensor) -> Tensor:
-    chosen = labels if isinstance(op, GivenLabelsRV) else support_point(labels)
-    return _choose(op.law, chosen, [support_point(component) for component in components])
+    return _choose(op.law, support_point(labels), [support_point(c) for c in components])
 
 
-@_change_dist_size.register(SummedRV)
-def _resize(op: SummedRV, rv: Tensor, new_size: Any, expand: bool = False) -> Tensor:
+@change_dist_size_of.register(HiddenRV)
+def _resize(op: HiddenRV, rv: Tensor, new_size: Any, expand: bool = False) -> Tensor:
     labels, *components = rv.owner.inputs
     size = (*new_size, *(shape_of(labels)[:-1] if expand else ()))
     own_shape = shape_of(rv)[labels.ndim - 1 : rv.ndim - components[0].owner.op.ndim_supp]
     resized = [change_dist_size(component, (*size, *own_shape)) for component in components]
-    return type(op).build(op.law, change_dist_size(labels, size), resized, rv.dtype)
+    return type(op).build(change_dist_size(labels, size), resized, rv.dtype, known=op.known)

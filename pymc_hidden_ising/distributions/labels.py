@@ -5,18 +5,18 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
-from pymc_hidden_ising._base.messages import logger
 from pymc_hidden_ising.distributions import registration
+from pymc_hidden_ising.distributions.data_checks import known_states
 from pymc_hidden_ising.distributions.graph_tools import Tensor, evaluate, shape_of
-from pymc_hidden_ising.distributions.labels_rv import as_parameters, labels_rv
-from pymc_hidden_ising.distributions.law import choose_law
-from pymc_hidden_ising.graphs.coupling import Coupling, check_coupling
-from pymc_hidden_ising.graphs.nodes import check_labelled, check_length, show
+from pymc_hidden_ising.distributions.labels_rv import IsingRV, PottsRV, labels_rv
+from pymc_hidden_ising.distributions.law import explain_batch, read_law
+from pymc_hidden_ising.graphs.coupling import Couplings
+from pymc_hidden_ising.graphs.nodes import check_labelled, check_length
 from pymc_hidden_ising.solvers.convention import ISING, Convention
 
 
 def _build(
-    coupling: Coupling,
+    coupling: Couplings,
     convention: Convention,
     beta: Any,
     field: Any,
@@ -24,12 +24,12 @@ def _build(
     shape: tuple[int, ...] | None,
     size: Any = None,
 ) -> Tensor:
-    beta, field = as_parameters(check_coupling(coupling), convention, beta, field)
-    law, _ = choose_law(coupling, convention, solver, beta, field)
+    law, beta, field = read_law(coupling, convention, beta, field, solver, is_hidden=False)
     if shape is not None:
-        flat = len(shape) < 2 or len(coupling) not in shape[-1:]
-        check_length(shape, len(coupling), "The variable", 0 if flat else len(shape) - 1)
-        if shape[-1] != len(coupling):
+        explain_batch(law, beta, shape)
+        flat = len(shape) < 2 or law.n_nodes not in shape[-1:]
+        check_length(shape, law.n_nodes, "The variable", 0 if flat else len(shape) - 1)
+        if shape[-1] != law.n_nodes:
             raise ValueError(f"The last axis of labels runs over the nodes, got shape {shape}.")
         size = shape[:-1] or None
     return labels_rv(law, beta, field, registration.as_shape(size))
@@ -40,14 +40,7 @@ def _checked_labels(data: Any, convention: Convention) -> Any:
     if data is None:
         return None
     values = data if isinstance(data, np.ndarray) else evaluate(data)
-    missing = np.isnan(values)
-    strays = np.unique(values[~missing & ~np.isin(values, convention.values)])
-    if len(strays):
-        remedy = "Map 0 and 1 with 2 * z - 1" if convention.is_ising else "Number states from 0"
-        raise ValueError(
-            f"Observed labels must be among {convention.values.tolist()}, or NaN where missing, "
-            f"but they include {show(strays)}. {remedy}."
-        )
+    missing = known_states(values, convention, "Observed labels") < 0
     if values is not data:
         return data
     labels = np.ma.MaskedArray(np.where(missing, 0, values).astype(np.int64), missing)
@@ -56,7 +49,7 @@ def _checked_labels(data: Any, convention: Convention) -> Any:
 
 def _add_to_model(
     name: str,
-    coupling: Coupling,
+    coupling: Couplings,
     convention: Convention,
     beta: Any,
     field: Any,
@@ -67,20 +60,18 @@ def _add_to_model(
     shape: Any = None,
     size: Any = None,
     initval: Any = None,
+    **others: Any,
 ) -> Tensor:
+    registration.check_keywords(others)
     model, data = pm.modelcontext(None), registration.read_observed(observed)
     shape = registration.requested_shape(model, data, shape, dims)
     rv = _build(coupling, convention, beta, field, solver, shape, size)
     law, axis = rv.owner.op.law, len(shape_of(rv)) - 1
-    check_labelled(observed, coupling.nodes, "observed", axis)
+    check_labelled(observed, law.couplings[0].nodes, "observed", axis)
     data = _checked_labels(data, convention)
-    dims = registration.checked_dims(model, name, dims, observed, coupling, rv, axis)
-    normaliser = law.prior_solver(*rv.owner.inputs[2:])
-    if solver == "auto":
-        logger.info(f"{name}: log Z comes from {normaliser or 'path sampling'}.")
-    return registration.register(
-        model, name, rv, dims, coupling, axis, observed=data, initval=initval
-    )
+    dims = registration.checked_dims(model, name, dims, observed, law, rv, axis)
+    registration.check_plan(model, name, rv, speak=False)
+    return registration.register(model, name, rv, dims, law, axis, observed=data, initval=initval)
 
 
 class Ising(pm.Discrete):
@@ -92,22 +83,24 @@ class Ising(pm.Discrete):
     Parameters
     ----------
     name : str
-    coupling : Coupling
-        The weights A.
+    coupling : Coupling, or a list of them on the same nodes
+        The weights A. With a list, beta · A stands for Σ beta[c] · A[c].
     beta : float or tensor
-        Non-negative; may be random.
+        Non-negative; may be random. For a list of couplings, its last axis runs over them.
     field : float, array or tensor
         A scalar or shape (n,); may be random. Leading axes of beta and the field are batch axes.
     solver : {"auto", "exact", "sample", "mean_field", "bethe"}
-        How log Z is found. "sample" allows path sampling; the last two approximate.
+        How log Z is found. "sample" never sums; the last two approximate.
     **kwargs
         `observed` (NaN where missing), `dims`, `shape`, `size` and `initval`, as in PyMC.
     """
 
+    rv_type = IsingRV
+
     def __new__(
         cls,
         name: str,
-        coupling: Coupling,
+        coupling: Couplings,
         beta: Any,
         *,
         field: Any = 0.0,
@@ -119,15 +112,17 @@ class Ising(pm.Discrete):
     @classmethod
     def dist(
         cls,
-        coupling: Coupling,
+        coupling: Couplings,
         beta: Any,
         *,
         field: Any = 0.0,
         solver: str = "auto",
         shape: Any = None,
         size: Any = None,
+        **others: Any,
     ) -> Tensor:
         """The same distribution outside a model, for `pm.logp` and `pm.draw`."""
+        registration.check_keywords(others)
         return _build(coupling, ISING, beta, field, solver, registration.as_shape(shape), size)
 
 
@@ -144,10 +139,12 @@ class Potts(pm.Discrete):
         A scalar, or shape (K,) or (n, K). -inf rules a state out.
     """
 
+    rv_type = PottsRV
+
     def __new__(
         cls,
         name: str,
-        coupling: Coupling,
+        coupling: Couplings,
         beta: Any,
         *,
         n_states: int,
@@ -161,7 +158,7 @@ class Potts(pm.Discrete):
     @classmethod
     def dist(
         cls,
-        coupling: Coupling,
+        coupling: Couplings,
         beta: Any,
         *,
         n_states: int,
@@ -169,7 +166,9 @@ class Potts(pm.Discrete):
         solver: str = "auto",
         shape: Any = None,
         size: Any = None,
+        **others: Any,
     ) -> Tensor:
         """The same distribution outside a model, for `pm.logp` and `pm.draw`."""
+        registration.check_keywords(others)
         convention = Convention.potts(n_states)
         return _build(coupling, convention, beta, field, solver, registration.as_shape(shape), size)

@@ -1,157 +1,204 @@
-"""A label distribution's fixed parts, and the graphs of its normalising constants."""
+"""A label distribution's fixed parts, its parameters, and the graphs of its log Z."""
 
+import dataclasses
+import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from scipy.special import logsumexp
+from pytensor.graph.basic import Variable
+from pytensor.tensor.blockwise import Blockwise
 
-from pymc_hidden_ising._base.checks import check_choice
-from pymc_hidden_ising.distributions.graph_tools import Tensor, evaluate, kind_of, unless_changed
-from pymc_hidden_ising.distributions.log_partition_op import log_z_graph
-from pymc_hidden_ising.graphs import Coupling
-from pymc_hidden_ising.samplers.equilibrium import assured_strength
-from pymc_hidden_ising.solvers.choice import (
-    CONSTANT_BUDGET,
-    exact_solver,
-    named_solver,
-    summing_budget,
-    surrogate_solver,
-    too_wide,
+from pymc_hidden_ising._base.checks import as_finite, check_beta
+from pymc_hidden_ising.distributions.graph_tools import (
+    Tensor,
+    as_tensor,
+    evaluate,
+    kind_of,
+    numpy_function,
+    shape_of,
 )
+from pymc_hidden_ising.distributions.log_partition_op import log_z_graph
+from pymc_hidden_ising.distributions.wide_ops import Refused, SimulatedLogZ
+from pymc_hidden_ising.graphs.coupling import Coupling, check_couplings, is_list
+from pymc_hidden_ising.planning.plan import (
+    Plan,
+    Unknowns,
+    choose_for_labels,
+    make_plan,
+    prior_solver,
+)
+from pymc_hidden_ising.planning.prepared import PreparedGraph, prepare
 from pymc_hidden_ising.solvers.convention import Convention
 from pymc_hidden_ising.solvers.interface import Solver
-from pymc_hidden_ising.solvers.path_sampling import PathTable, path_table
 
-SOLVERS = ("auto", "exact", "sample", "mean_field", "bethe")
+_PRIOR_DRAWS = 20
 
 
 @dataclass(frozen=True, repr=False)
 class LabelLaw:
     """Everything about a label distribution but beta and the field.
 
-    `method` is any solver name but "auto". `start` may hold int8 states to begin sampling from.
+    Beta has the couplings on its last axis, even if there is only one. The field ends in (n,) for
+    Ising and (n, K) for Potts, with 1 for n if it is the same at every node.
     """
 
-    coupling: Coupling
+    couplings: tuple[Coupling, ...]
     convention: Convention
-    method: str
-    start: bytes | None = None
+    method: str  # any solver name but "auto"
+    reason: str = dataclasses.field(compare=False)
 
     def __repr__(self) -> str:
         # PyTensor keys its caches on this text, so it must tell any two graphs apart.
-        return f"LabelLaw({self.coupling.digest}, {self.convention}, {self.method})"
+        return f"LabelLaw({self.graph.digest}, {self.convention}, {self.method})"
+
+    @property
+    def graph(self) -> PreparedGraph:
+        return prepare(self.couplings, self.n_states)
 
     @property
     def n_states(self) -> int:
         return self.convention.n_states
 
     @property
+    def n_nodes(self) -> int:
+        return len(self.couplings[0])
+
+    @property
     def solver(self) -> Solver:
         """The solver that sums the labels out of the data."""
-        method = "exact" if self.method == "sample" else self.method
-        return named_solver(self.coupling, self.n_states, method)
+        return self.graph.solver("exact" if self.method == "sample" else self.method)
 
-    def strength(self, beta: Tensor) -> Tensor:
+    def plan(self, beta: Tensor, field: Tensor, suits_table: bool) -> Plan:
+        unknowns = _unknowns(self.convention, beta, field, suits_table)
+        return make_plan(self.graph, self.method, self.reason, unknowns)
+
+    def strengths(self, beta: Tensor) -> Tensor:
         return beta.astype("float64") * self.convention.strength_per_beta
 
     def potentials(self, field: Tensor) -> Tensor:
-        """A field of shape (..., n) or (..., n, K) as potentials of shape (..., K, n)."""
+        """The field with the states before the nodes."""
         field = field.astype("float64")
         return pt.stack([-field, field], axis=-2) if self.convention.is_ising else field.mT
 
-    def log_z(self, strength: Tensor, potentials: Tensor, solver: Solver | None = None) -> Tensor:
-        total_weight = sum(self.coupling.weight_totals)
-        return log_z_graph(solver or self.solver, total_weight, strength, potentials)
-
-    def prior_solver(self, beta: Tensor, field: Tensor) -> Solver | None:
-        """The solver for the prior's log Z, or None if that takes path sampling."""
-        if self.method == "mean_field":
-            return surrogate_solver(self.coupling)
-        if self.method != "sample":
-            return self.solver
-        if not _can_be_tabulated(self.convention, field):
-            solver = exact_solver(self.coupling, self.n_states)
-            if solver is None:
-                raise too_wide(
-                    self.coupling,
-                    self.n_states,
-                    "a fixed field, since a random or batched one needs log Z at every value, "
-                    'or else the approximate solver="bethe"',
-                )
-            return solver
-        if assured_strength(self.coupling, self.n_states) < np.inf:
-            budget = np.inf
-        elif kind_of(beta) == "constant":
-            budget = CONSTANT_BUDGET
-        else:
-            budget = summing_budget(self.coupling, self.n_states)
-        return exact_solver(self.coupling, self.n_states, budget)
-
-    def prior_table(self, field: Tensor, stop: float = np.inf) -> PathTable:
-        return path_table(self.coupling, self.convention, self._fixed_potentials(field), stop)
-
-    def _fixed_potentials(self, field: Tensor) -> np.ndarray:
-        potentials = self.convention.potentials(evaluate(field).astype(float), len(self.coupling))
-        return potentials.reshape(potentials.shape[-2:])
+    def log_z(self, beta: Tensor, potentials: Tensor, solver: Solver | None = None) -> Tensor:
+        if potentials.type.shape[-1] == 1:
+            potentials = potentials + pt.zeros(self.n_nodes)
+        return log_z_graph(self.graph, solver or self.solver, self.strengths(beta), potentials)
 
     def prior_log_z(self, beta: Tensor, field: Tensor) -> Tensor:
-        """The canonical log Z of the labels alone. A constant one is computed here, once."""
-        solver, strength = self.prior_solver(beta, field), self.strength(beta)
-        single = not beta.ndim and field.ndim == self.convention.field_ndim
-        if single and kind_of(beta) == kind_of(field) == "constant":
-            value = float(evaluate(beta)) * self.convention.strength_per_beta
-            if value <= 0:
-                log_z = logsumexp(self._fixed_potentials(field), axis=0).sum()
-            elif solver:
-                log_z = solver.solve(value, self._fixed_potentials(field)).log_z
-            else:
-                log_z = self.prior_table(field, stop=value)(value)
-            return pt.constant(log_z, dtype="float64")
-        if solver:
-            return self.log_z(strength, self.potentials(field), solver)
-        log_z = _piecewise_polynomial(self.prior_table(field), strength)
-        if kind_of(field) == "constant":
-            return log_z
-        stale = "The field changed after its log Z was tabulated. Compile the function again."
-        return unless_changed(log_z, field, stale)
-
-
-def _can_be_tabulated(convention: Convention, field: Tensor) -> bool:
-    batch_shape = field.type.shape[: field.ndim - convention.field_ndim]
-    return kind_of(field) != "random" and all(length == 1 for length in batch_shape)
-
-
-def _piecewise_polynomial(table: PathTable, strength: Tensor) -> Tensor:
-    starts = table.log_z.x[:-1]
-    piece = (strength[..., None] >= starts[1:]).sum(axis=-1)
-    row = pt.constant(np.column_stack([starts, table.log_z.c.T]))[piece]
-    value = row[..., 1]
-    for column in range(2, 1 + len(table.log_z.c)):
-        value = value * (strength - row[..., 0]) + row[..., column]
-    return value
-
-
-def choose_law(
-    coupling: Coupling, convention: Convention, solver: Any, beta: Tensor, field: Tensor
-) -> tuple[LabelLaw, str]:
-    """Resolve `solver`, or raise if it cannot serve. Also returns the reason for "auto"."""
-    method, reason = check_choice(solver, "solver", SOLVERS), ""
-    if method == "auto":
-        exact = exact_solver(coupling, convention.n_states)
-        needs_exact_prior = not _can_be_tabulated(convention, field) or (
-            kind_of(beta) != "constant" and assured_strength(coupling, convention.n_states) < np.inf
+        """The canonical log Z of the labels alone."""
+        graph, potentials = self.graph, self.potentials(field)
+        is_single = beta.ndim == 1 and potentials.ndim == 2
+        has_table = kind_of(field) != "random" and (
+            kind_of(beta) != "random" or len(self.couplings) == 1
         )
-        if exact is None:
-            method, reason = "sample", "the graph is too wide to sum out"
-        elif exact.cost <= summing_budget(coupling, convention.n_states):
-            method, reason = "exact", f"{exact} is faster than sampling the labels"
-        elif needs_exact_prior:
-            method, reason = "exact", f"the prior's log Z needs {exact} anyway"
-        else:
-            method, reason = "sample", f"that is faster than {exact}"
-    law = LabelLaw(coupling, convention, method)
-    if method != "sample":
-        named_solver(coupling, convention.n_states, method)
-    return law, reason
+        solver = prior_solver(graph, self.method)
+        if self.method == "sample" and has_table:
+            op = SimulatedLogZ(graph, self.convention.strength_per_beta)
+            return (op if is_single else Blockwise(op))(self.strengths(beta), potentials)[0]
+        if solver is None:
+            return Refused(
+                "The prior's log Z is unknown on a graph that is too wide to sum out, once the "
+                "field or several betas are random. Plain pm.sample() does not need it, and is "
+                "exact. nutpie, find_MAP, ADVI, SMC, steps chosen by hand and "
+                'pm.compute_log_likelihood do: for those, use the approximate solver="bethe".'
+            )(beta, field)
+        if not (is_single and kind_of(beta) == kind_of(field) == "constant"):
+            return self.log_z(beta, potentials, solver)
+        strengths, given = evaluate(beta) * self.convention.strength_per_beta, evaluate(field)
+        log_z = graph.kept(
+            (solver, self.convention, strengths.tobytes(), hash(given.tobytes())),
+            lambda: solver.solve(strengths, self.field_potentials(given)).log_z,
+        )
+        return pt.constant(log_z, dtype="float64")
+
+    def field_potentials(self, field: np.ndarray) -> np.ndarray:
+        return self.convention.potentials(field.astype(float), self.n_nodes)
+
+
+def is_uniform(convention: Convention, field: Tensor) -> bool:
+    return field.type.shape[-convention.field_ndim] == 1
+
+
+def _strongest(convention: Convention, beta: Tensor) -> np.ndarray:
+    """The largest strengths among a few draws from beta's prior."""
+    try:
+        draw = numpy_function([], [beta], random_seed=0)
+        betas = np.array([draw()[0] for _ in range(_PRIOR_DRAWS)])
+    except Exception:  # an improper or symbolic beta cannot be drawn, and may be anything
+        return np.full(shape_of(beta)[-1], 1e100)
+    return betas.reshape(-1, betas.shape[-1]).max(axis=0) * convention.strength_per_beta
+
+
+def _unknowns(convention: Convention, beta: Tensor, field: Tensor, suits_table: bool) -> Unknowns:
+    suits_table &= beta.type.shape[-1] == 1 and is_uniform(convention, field)
+    strongest = partial(_strongest, convention, beta)
+    return Unknowns(kind_of(beta) == "random", kind_of(field) == "random", suits_table, strongest)
+
+
+def _as_beta(beta: Any, n_listed: int | None) -> Tensor:
+    beta = as_tensor(beta)
+    if not isinstance(beta, Variable):
+        beta = pt.constant(as_finite(beta, "beta").copy(), dtype="float64")
+    if kind_of(beta) == "constant":
+        check_beta(evaluate(beta).min())
+    if n_listed is None:
+        return beta[..., None]
+    if shape_of(beta)[-1:] != (n_listed,):
+        raise ValueError(
+            f"The last axis of beta must have one entry for each of the {n_listed} couplings, got "
+            f"shape {shape_of(beta)}. To share one beta, pass [beta] * {n_listed}."
+        )
+    return pt.specify_shape(beta, shape_of(beta)) if None in beta.type.shape else beta
+
+
+def _as_field(field: Any, convention: Convention, coupling: Coupling) -> Tensor:
+    field, core_ndim = as_tensor(field), convention.field_ndim
+    if isinstance(field, Variable):
+        convention.check_field_shape(shape_of(field), len(coupling))
+    else:
+        values = convention.check_field(field, coupling)
+        if values.ndim >= core_ndim:
+            first = values.take([0], axis=-core_ndim)
+            values = first if (values == first).all() else values
+        field = pt.constant(values.copy(), dtype="float64")
+    field = pt.specify_shape(field, shape_of(field)) if None in field.type.shape else field
+    field = pt.atleast_Nd(field, n=core_ndim)
+    if not convention.is_ising and field.type.shape[-1] == 1:
+        field = field + pt.zeros(convention.n_states)
+    return field
+
+
+def read_law(
+    coupling: Any, convention: Convention, beta: Any, field: Any, solver: str, is_hidden: bool
+) -> tuple[LabelLaw, Tensor, Tensor]:
+    """Check a distribution's arguments, and resolve its solver. Returns beta and the field too."""
+    couplings = check_couplings(coupling)
+    convention.check_size(len(couplings[0]))
+    beta = _as_beta(beta, len(couplings) if is_list(coupling) else None)
+    field = _as_field(field, convention, couplings[0])
+    convention.check_size(len(couplings[0]) * math.prod(batch_shape(convention, beta, field)))
+    unknowns = _unknowns(convention, beta, field, beta.ndim == 1)
+    if not is_hidden:  # labels that are a variable of the model are sampled under any method
+        unknowns = unknowns._replace(strongest=lambda: np.zeros(len(couplings)))
+    method, reason = choose_for_labels(prepare(couplings, convention.n_states), solver, unknowns)
+    return LabelLaw(couplings, convention, method, reason), beta, field
+
+
+def batch_shape(convention: Convention, beta: Tensor, field: Tensor) -> tuple[int, ...]:
+    return np.broadcast_shapes(shape_of(beta)[:-1], shape_of(field)[: -convention.field_ndim])
+
+
+def explain_batch(law: LabelLaw, beta: Tensor, shape: tuple[int, ...]) -> None:
+    """Refuse data that lack the batch axes of a beta, which was probably not meant to have any."""
+    batch = shape_of(beta)[:-1]
+    if batch and law.n_nodes not in shape[len(batch) :]:
+        raise ValueError(
+            f"beta has the batch shape {batch}, which stands for independent sets of labels, but "
+            f"the data's shape {shape} has no such axes before its {law.n_nodes:,} nodes. For "
+            "strengths that differ between edges, pass a list of couplings with one beta for "
+            "each; for fixed ones, use coupling.reweighted."
+        )

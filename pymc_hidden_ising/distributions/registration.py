@@ -1,23 +1,36 @@
 """Putting a variable into a model, with its node ids as coords."""
 
+import math
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from pymc.distributions.distribution import Distribution
+import pytensor.tensor as pt
+from pymc.distributions.distribution import Distribution, PartialObservedRV
 from pymc.distributions.shape_utils import convert_dims
+from pymc.util import UNSET
 from pytensor.graph.basic import Variable
-from pytensor.tensor import as_tensor
 
 from pymc_hidden_ising._base.checks import as_floats
-from pymc_hidden_ising.distributions.graph_tools import Model, Tensor, evaluate, shape_of
-from pymc_hidden_ising.graphs import Coupling
+from pymc_hidden_ising._base.messages import logger
+from pymc_hidden_ising.distributions.graph_tools import (
+    Model,
+    Tensor,
+    as_tensor,
+    evaluate,
+    shape_of,
+    values_behind,
+)
+from pymc_hidden_ising.distributions.labels_rv import LabelsRV
+from pymc_hidden_ising.distributions.law import LabelLaw
+from pymc_hidden_ising.distributions.pytensor_internals import keep_missing_as_nan
 from pymc_hidden_ising.graphs.nodes import as_index, check_order
+from pymc_hidden_ising.planning.plan import MAX_EXCHANGED
 
 Dims = tuple[str, ...] | None
 
 
-class _Ready(Distribution):
+class Ready(Distribution):
     """Lets PyMC register a variable that has already been built."""
 
     @classmethod
@@ -27,7 +40,10 @@ class _Ready(Distribution):
 
 def read_observed(observed: Any) -> Any:
     """None, a tensor, or a float array of our own with NaN for missing values."""
-    if observed is None or isinstance(observed, Variable):
+    if observed is None:
+        return None
+    if isinstance(observed := as_tensor(observed), Variable):
+        keep_missing_as_nan([observed])
         return observed
     values = as_floats(observed, "observed")
     if np.isinf(values).any():
@@ -49,7 +65,61 @@ def requested_shape(model: Model, data: Any, shape: Any, dims: Any) -> tuple[int
 
 
 def as_shape(shape: Any) -> tuple[int, ...] | None:
-    return None if shape is None else tuple(np.atleast_1d(evaluate(as_tensor(shape))).tolist())
+    return None if shape is None else tuple(np.atleast_1d(evaluate(pt.as_tensor(shape))).tolist())
+
+
+def check_keywords(keywords: dict[str, Any]) -> None:
+    """PyMC's usual keywords pass where they ask for nothing, and are otherwise refused by name."""
+    reasons = {
+        "transform": "labels and their data are not transformed",
+        "default_transform": "labels and their data are not transformed",
+        "total_size": "the nodes depend on each other, so a minibatch cannot stand for them all",
+        "rng": "the seed is set by random_seed= where the draws are made",
+    }
+    for keyword, value in keywords.items():
+        if keyword not in reasons:
+            raise TypeError(f"This distribution has no argument {keyword}=. Check its spelling.")
+        if value is not None and value is not UNSET:
+            raise ValueError(f"{keyword}= is not supported, because {reasons[keyword]}. Drop it.")
+
+
+def is_label_variable(rv: Tensor) -> bool:
+    """Whether `rv` is an Ising or Potts variable, or its observed or unobserved part."""
+    whole = rv.owner.inputs[0] if isinstance(rv.owner.op, PartialObservedRV) else rv
+    return isinstance(whole.owner.op, LabelsRV)
+
+
+def check_plan(model: Model, name: str, labels: Tensor, speak: bool) -> None:
+    """Refuse a prior whose parameters the exchange move cannot serve."""
+    law, (beta, field) = labels.owner.op.law, labels.owner.inputs[2:]
+    plan = law.plan(beta, field, suits_table=False)
+    if speak:
+        logger.info(f"{name}: using solver={plan.labels!r}, because {plan.labels_reason}.")
+    if plan.prior != "exchange":
+        return
+    values = values_behind(model, model.replace_rvs_by_values([beta, field]))
+    parents = [model.values_to_rvs[value] for value in values]
+    if read := [rv.name for rv in parents if is_label_variable(rv)]:
+        raise ValueError(
+            f"The field or beta of {name!r} reads the labels {read[0]!r}, and its graph is too "
+            "wide for the log Z that this needs. Put all the labels into one variable with "
+            "several couplings, as graphs.product gives for space and time."
+        )
+    if discrete := [rv.name for rv in parents if not rv.dtype.startswith("float")]:
+        raise ValueError(
+            f"On a graph this wide, only continuous variables may lie behind the field and beta of "
+            f"{name!r}, but {discrete[0]!r} is discrete. Use a continuous prior in its place."
+        )
+    check_exchanged(sum(math.prod(shape_of(rv)) for rv in parents))
+
+
+def check_exchanged(count: int) -> None:
+    if count > MAX_EXCHANGED:
+        raise ValueError(
+            f"{count:,} parameters lie behind the betas and the field, past the limit of "
+            f"{MAX_EXCHANGED} on a graph that is too wide to sum out. Use fewer, or move effects "
+            "that vary by node into the components."
+        )
 
 
 def check_name(model: Model, name: Any) -> None:
@@ -60,11 +130,11 @@ def check_name(model: Model, name: Any) -> None:
 
 
 def checked_dims(
-    model: Model, name: str, dims: Any, observed: Any, coupling: Coupling, rv: Tensor, axis: int
+    model: Model, name: str, dims: Any, observed: Any, law: LabelLaw, rv: Tensor, axis: int
 ) -> Dims:
     """Check the model's coords against the nodes. Nodes that have ids always get a named axis."""
     check_name(model, name)
-    names, shape = convert_dims(dims), shape_of(rv)
+    names, shape, coupling = convert_dims(dims), shape_of(rv), law.couplings[0]
     if names is not None and len(names) != rv.ndim:
         raise ValueError(f"dims must name each axis of the shape {shape}, got {names}.")
     for dim, length in zip(names or (), shape, strict=False):
@@ -96,9 +166,9 @@ class _IdsAsText(tuple):
 
 
 def register(
-    model: Model, name: str, rv: Tensor, dims: Dims, coupling: Coupling, axis: int, **options: Any
+    model: Model, name: str, rv: Tensor, dims: Dims, law: LabelLaw, axis: int, **options: Any
 ) -> Tensor:
-    nodes, is_new = coupling.nodes, dims and dims[axis] not in model.dim_lengths
+    nodes, is_new = law.couplings[0].nodes, dims and dims[axis] not in model.dim_lengths
     for position, (dim, length) in enumerate(zip(dims or (), shape_of(rv), strict=False)):
         if dim not in model.dim_lengths:
             model.add_coord(dim, nodes if position == axis else None, length=length)
@@ -109,4 +179,4 @@ def register(
             model.coords[dims[axis]] = _IdsAsText(map(str, nodes))
         elif type(model.coords[dims[axis]]) is tuple:
             model.coords[dims[axis]] = _FlatIds(model.coords[dims[axis]])
-    return _Ready(name, rv, dims=dims, **options)
+    return Ready(name, rv, dims=dims, **options)

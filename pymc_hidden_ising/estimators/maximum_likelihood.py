@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.optimize import minimize
 
+from pymc_hidden_ising._base.differences import hessian
 from pymc_hidden_ising.estimators.objectives import Optimum, moment_starts
 from pymc_hidden_ising.estimators.sample import Sample
 from pymc_hidden_ising.graphs import Coupling
@@ -33,9 +34,7 @@ def maximise_likelihood(
         return theta @ theta / 2 - log_z / n, theta - spins @ x / n, spins.mean()  # (3) and (8)
 
     def information(theta: np.ndarray) -> np.ndarray:
-        steps = 1e-5 * np.eye(d)
-        slopes = np.array([evaluate(theta + h)[1] - evaluate(theta - h)[1] for h in steps]) / 2e-5
-        return (slopes + slopes.T) / 2
+        return hessian(lambda point: evaluate(point)[1], theta, np.full(d, 1e-5))
 
     starts = moment_starts(sample)
     if len(starts) != 1 or sample.eigenvalues[-1] < 1.25 + 10 * np.sqrt(d / n):

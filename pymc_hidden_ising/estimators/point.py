@@ -12,8 +12,8 @@ from pymc_hidden_ising.estimators.maximum_likelihood import maximise_likelihood
 from pymc_hidden_ising.estimators.objectives import minimise_iid, minimise_mean_field
 from pymc_hidden_ising.estimators.sample import Sample, check_dependence, read_sample
 from pymc_hidden_ising.graphs import Coupling
-from pymc_hidden_ising.graphs.diagnostics import mean_field_problems, require_mean_field
-from pymc_hidden_ising.solvers.choice import exact_solver, too_wide
+from pymc_hidden_ising.graphs.diagnostics import require_mean_field
+from pymc_hidden_ising.planning.prepared import prepare
 from pymc_hidden_ising.theory.limits import covariance_matrix
 
 METHODS = ("auto", "iid", "mean_field", "amle", "mle")
@@ -69,7 +69,7 @@ class Estimate:
 
 def mean_field_beta(coupling: Coupling | None, beta: float) -> float | None:
     """The beta that M_n and the limits take, or None where they do not apply."""
-    if coupling is None or mean_field_problems(coupling):
+    if coupling is None or coupling._mean_field_problems:
         return None
     return coupling.effective_beta(beta)
 
@@ -85,12 +85,15 @@ def resolve_method(method: str, coupling: Coupling | None, beta: float) -> str:
         effective = mean_field_beta(coupling, beta)
         if effective is not None:
             return "mean_field" if effective > 1 else "iid"
-        return "mle" if exact_solver(coupling, 2) else "iid"
-    if method != "mle" and mean_field_problems(coupling):
-        usable = "method='mle' or 'iid'" if exact_solver(coupling, 2) else "method='iid'"
-        require_mean_field(coupling, f"{usable}, or the exact posterior from HiddenIsingNormal,")
-    if method == "mle" and not exact_solver(coupling, 2):
-        raise too_wide(coupling, 2, "method='auto', or the posterior from HiddenIsingNormal")
+        return "mle" if prepare(coupling, 2).exact else "iid"
+    if method != "mle" and coupling._mean_field_problems:
+        usable = "method='mle' or 'iid'" if prepare(coupling, 2).exact else "method='iid'"
+        others = f"{usable}, or the exact posterior from HiddenIsingNormal,"
+        require_mean_field(coupling._mean_field_problems, others)
+    if method == "mle" and not prepare(coupling, 2).exact:
+        raise prepare(coupling, 2).too_wide(
+            "method='auto', or the posterior from HiddenIsingNormal"
+        )
     return method
 
 
@@ -99,7 +102,7 @@ def fit(
 ) -> Estimate:
     """`estimate` for checked arguments and a resolved method. `check` looks for misfit."""
     n, effective = len(sample.x), mean_field_beta(coupling, beta)
-    solver = exact_solver(coupling, 2) if coupling and method == "mle" else None
+    solver = prepare(coupling, 2).exact if coupling and method == "mle" else None
     if coupling and solver:
         optimum, observed = maximise_likelihood(sample, coupling, beta, solver)
         unbounded = np.diag(np.full(len(observed), np.inf))

@@ -9,11 +9,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pymc_hidden_ising._base.signs import signs_toward
 from pymc_hidden_ising.estimators.objectives import minimise_iid
 from pymc_hidden_ising.estimators.sample import Sample
 from pymc_hidden_ising.graphs import Coupling
+from pymc_hidden_ising.planning.label_draws import LabelUpdater
+from pymc_hidden_ising.planning.prepared import prepare
 from pymc_hidden_ising.solvers.convention import ISING
-from pymc_hidden_ising.solvers.draws import LabelUpdater
 
 PRIOR_SD = 10.0  # in units of sigma
 _WARM_UP, _DRAWS = 100, 1000
@@ -34,18 +36,19 @@ def summarise_posterior(
 ) -> PosteriorSummary:
     """The mean and draws of theta, turned to one side. Converged means 20 effective draws."""
     x, (n, d) = sample.x, sample.x.shape
-    update, precision = LabelUpdater(coupling, 2), n + PRIOR_SD**-2
+    graph = prepare(coupling, 2)
+    update, precision = LabelUpdater(graph), n + PRIOR_SD**-2
     theta, potentials = minimise_iid(sample).theta, np.zeros((2, n))
     labels = (x @ theta > 0).astype(np.int8)
     centres, noise = np.empty((_WARM_UP + _DRAWS, d)), rng.normal(size=(_WARM_UP + _DRAWS, d))
     noise /= math.sqrt(precision)
     for centre, offset in zip(centres, noise, strict=True):
         np.matmul(x, 2 * theta, out=potentials[1])
-        update(labels, beta * ISING.strength_per_beta, potentials, rng)
+        update(labels, graph.target(beta * ISING.strength_per_beta, potentials), rng)
         centre[:] = (2 * labels @ x - n * sample.mean) / precision
         theta = centre + offset
     centres, draws = centres[_WARM_UP:], (centres + noise)[_WARM_UP:]
-    signs = np.where(draws @ np.linalg.eigh(draws.T @ draws)[1][:, -1] < 0, -1, 1)[:, None]
+    signs = signs_toward(draws[None]).T
     centres, draws = sample.sigma * signs * centres, sample.sigma * signs * draws
     variance_of_mean = centres.reshape(10, -1, d).mean(axis=1).var(axis=0, ddof=1) / 10
     converged = bool((20 * variance_of_mean <= draws.var(axis=0)).all())

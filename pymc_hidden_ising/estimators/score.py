@@ -13,7 +13,7 @@ from pymc_hidden_ising.estimators.point import mean_field_beta, warn_of
 from pymc_hidden_ising.estimators.sample import check_dependence, read_sample
 from pymc_hidden_ising.graphs import Coupling
 from pymc_hidden_ising.solvers.convention import ISING
-from pymc_hidden_ising.solvers.mean_field import MeanFieldSolver
+from pymc_hidden_ising.solvers.curie_weiss.peak import MeanFieldSolver
 from pymc_hidden_ising.theory.limits import information_matrix
 
 
@@ -55,7 +55,7 @@ def score_test(
     field = sample.x @ null
     if effective > 1:  # tanh(beta·U_n + theta'x_i), with U_n from (19)
         strength = effective * ISING.strength_per_beta
-        marginals = MeanFieldSolver(n, 1 / n).solve(strength, np.stack([-field, field])).marginals
+        marginals = MeanFieldSolver(n, [1 / n]).solve(strength, np.stack([-field, field])).marginals
         spins, method = marginals[1] - marginals[0], "mean_field"
     else:
         spins, method = np.tanh(field), "iid"

@@ -7,8 +7,9 @@ import numpy as np
 
 from pymc_hidden_ising._base.checks import Seed, check_beta, check_positive, check_theta
 from pymc_hidden_ising.graphs.coupling import Coupling, check_coupling
+from pymc_hidden_ising.planning.label_draws import draw_labels
+from pymc_hidden_ising.planning.prepared import prepare
 from pymc_hidden_ising.solvers.convention import ISING
-from pymc_hidden_ising.solvers.draws import draw_labels
 
 MAX_VALUES = 10**9
 
@@ -32,9 +33,8 @@ def simulations(
     n = len(coupling)
     if n * theta.size > MAX_VALUES:
         raise ValueError(f"n · d = {n * theta.size:,} is past the limit of {MAX_VALUES:,} values.")
-    for states in draw_labels(
-        coupling, beta * ISING.strength_per_beta, np.zeros((2, n)), rng, size
-    ):
+    graph, flat = prepare(coupling, 2), np.zeros((2, n))
+    for states in draw_labels(graph, ISING, np.array([beta]), flat, rng, size):
         labels, x = 2 * states.astype(np.int64) - 1, rng.normal(0, sigma, (n, *theta.shape))
         x += np.stack([-theta, theta]).take(states, axis=0)
         yield Simulation(x, labels)
@@ -46,7 +46,7 @@ def simulate(
     """Draw Ising labels z, and x_i ~ N(theta · z_i, sigma² I).
 
     Labels are exact draws where an exact solver is affordable. Elsewhere they come from cluster
-    sweeps, with a warning if equilibrium cannot be assured.
+    sweeps, and are refused if equilibrium cannot be assured.
     """
     checked = check_coupling(coupling), check_beta(beta), check_theta(theta)
     rng = np.random.default_rng(random_seed)

@@ -1,26 +1,18 @@
-"""Standard graphs. Dense families have mean row sum 1; the others have unit weights."""
+"""Regular graphs. Curie-Weiss has mean row sum 1; the others have unit weights."""
 
+import itertools
 import math
-from collections.abc import Sequence
-from itertools import product
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from pymc_hidden_ising._base.checks import Seed, as_finite, as_number, check_count
-from pymc_hidden_ising.graphs.coupling import Coupling
-from pymc_hidden_ising.graphs.readers import MAX_NODES, check_size, symmetric_matrix
-
-MAX_RANDOM_EDGES = 20_000_000  # networkx holds about 300 bytes for each edge
-
-
-def _unit_matrix(first: np.ndarray, second: np.ndarray, n: int) -> sparse.csr_array:
-    """Unit weights on the given edges, which may repeat."""
-    matrix = symmetric_matrix(first, second, np.ones(len(first)), n)
-    matrix.data[:] = 1.0
-    return matrix
+from pymc_hidden_ising._base.checks import as_finite, check_count
+from pymc_hidden_ising.graphs.coupling import Coupling, check_coupling
+from pymc_hidden_ising.graphs.matrices import MAX_NODES, check_size, unit_matrix
+from pymc_hidden_ising.graphs.nodes import as_index, node_index
 
 
 def curie_weiss(n: int) -> Coupling:
@@ -29,9 +21,12 @@ def curie_weiss(n: int) -> Coupling:
     return Coupling._trusted(1 / n, pd.RangeIndex(n))
 
 
-def chain(n: int) -> Coupling:
-    """A path of n nodes: the labels form a Markov chain."""
-    return lattice((check_count(n, "n"),))
+def chain(n: int | Iterable[Any]) -> Coupling:
+    """A path of n nodes, or through the given ids, such as years: a Markov chain of labels."""
+    if not isinstance(n, Iterable):
+        return lattice((check_count(n, "n"),))
+    nodes = node_index(n)
+    return Coupling._trusted(lattice((len(nodes),))._weights, nodes)
 
 
 def pairs(n: int) -> Coupling:
@@ -40,12 +35,17 @@ def pairs(n: int) -> Coupling:
     if n % 2:
         raise ValueError(f"n counts nodes and must be even to form pairs, got {n}.")
     first = np.arange(0, n, 2)
-    return Coupling._trusted(_unit_matrix(first, first + 1, n), pd.RangeIndex(n))
+    return Coupling._trusted(unit_matrix(first, first + 1, n), pd.RangeIndex(n))
 
 
 def lattice(
-    shape: int | Sequence[int], *, mask: Any = None, diagonal: bool = False, periodic: bool = False
-) -> Coupling:
+    shape: int | Sequence[int],
+    *,
+    mask: Any = None,
+    diagonal: bool = False,
+    periodic: bool = False,
+    by_axis: bool = False,
+) -> Any:
     """A grid in any number of dimensions, with its nodes in `ravel()` order.
 
     Parameters
@@ -59,31 +59,64 @@ def lattice(
         Also join cells that touch at a corner: eight neighbours in two dimensions.
     periodic : bool
         Wrap each axis around.
+    by_axis : bool
+        Return a tuple with one coupling for each axis, so that each can have its own beta.
     """
     if np.ndim(shape) > 1:
         raise TypeError("shape must list the extent of each axis. For an image, pass image.shape.")
+    if by_axis and diagonal:
+        raise ValueError("A diagonal edge lies along no one axis. Drop diagonal or by_axis.")
     extents = tuple(check_count(extent, "shape") for extent in np.atleast_1d(shape).tolist())
     n, ndim = math.prod(extents), check_count(len(extents), "The number of axes")
-    check_size(n, n * ((3**ndim - 1) // 2 if diagonal else ndim))
+    long_axes = sum(extent > 1 for extent in extents)
+    check_size(n, n * ((3**long_axes - 1) // 2 if diagonal else long_axes))
     if mask is None:
         nodes, position = pd.RangeIndex(n), np.arange(n, dtype=np.int32).reshape(extents)
     else:
         kept = _checked_mask(mask, extents)
         nodes = pd.Index(np.flatnonzero(kept))
         position = np.where(kept, np.cumsum(kept, dtype=np.int32).reshape(extents) - 1, -1)
-    padded = np.pad(position, 1, "wrap") if periodic else np.pad(position, 1, constant_values=-1)
     if diagonal:
-        offsets = [step for step in product((-1, 0, 1), repeat=ndim) if step > (0,) * ndim]
+        steps = itertools.product(*((-1, 0, 1) if extent > 1 else (0,) for extent in extents))
+        offsets = [step for step in steps if step > (0,) * ndim] or [(1,) * ndim]
     else:
-        offsets = [tuple(step) for step in np.eye(ndim, dtype=int)]
-    first, second = [], []
-    for offset in offsets:
-        window = tuple(slice(1 + s, 1 + s + size) for s, size in zip(offset, extents, strict=True))
-        joined = (position >= 0) & (padded[window] >= 0) & (position != padded[window])
-        first.append(position[joined])
-        second.append(padded[window][joined])
-    matrix = _unit_matrix(np.concatenate(first), np.concatenate(second), len(nodes))
-    return Coupling._trusted(matrix, nodes, extents)
+        offsets = [tuple(step) for step in np.eye(ndim, dtype=int).tolist()]
+    edges = [_edges_along(position, offset, periodic) for offset in offsets]
+
+    def coupling_of(parts: list[tuple[np.ndarray, np.ndarray]]) -> Coupling:
+        first, second = map(np.concatenate, zip(*parts, strict=True))
+        return Coupling._trusted(unit_matrix(first, second, len(nodes)), nodes, extents)
+
+    if by_axis:
+        return tuple(coupling_of([part])._warn_if_empty() for part in edges)
+    return coupling_of(edges)._warn_if_empty()
+
+
+def _edges_along(
+    position: np.ndarray, offset: tuple[int, ...], periodic: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """Pairs of kept cells that are `offset` apart."""
+    if periodic:
+        here, there = position, np.roll(position, offset, tuple(range(position.ndim)))
+    else:
+        window = {-1: slice(None, -1), 0: slice(None), 1: slice(1, None)}
+        here, there = (position[tuple(window[sign * s] for s in offset)] for sign in (-1, 1))
+    joined = (here >= 0) & (there >= 0) & (here != there)
+    return here[joined], there[joined]
+
+
+def product(a: Coupling, b: Coupling) -> tuple[Coupling, Coupling]:
+    """Two couplings on all pairs (a's id, b's id): along a's edges, and along b's.
+
+    The pairs are in the order of `pd.MultiIndex.from_product([a.nodes, b.nodes])`. For a panel,
+    `time, space = product(chain(years), areas)`.
+    """
+    a, b = check_coupling(a), check_coupling(b)
+    check_size(len(a) * len(b), a.n_edges * len(b) + b.n_edges * len(a))
+    nodes = as_index(pd.MultiIndex.from_product([a.nodes, b.nodes]))
+    along_a = sparse.kron(a._matrix(), sparse.eye_array(len(b)), format="csr")
+    along_b = sparse.kron(sparse.eye_array(len(a)), b._matrix(), format="csr")
+    return Coupling._trusted(along_a, nodes), Coupling._trusted(along_b, nodes)
 
 
 def _checked_mask(mask: Any, shape: tuple[int, ...]) -> np.ndarray:
@@ -96,93 +129,3 @@ def _checked_mask(mask: Any, shape: tuple[int, ...]) -> np.ndarray:
             "Build it with a comparison, such as image > 0."
         )
     return values == 1
-
-
-def nearest_neighbors(points: Any, k: int) -> Coupling:
-    """Join each point to its k nearest others, and they to it, by Euclidean distance.
-
-    `points` has shape (n, d) or (n,). A DataFrame's index gives the node ids.
-    """
-    from scipy.spatial import KDTree
-
-    coordinates = as_finite(points, "points")
-    if coordinates.ndim not in (1, 2) or len(coordinates) < 2:
-        raise ValueError(f"points must have shape (n, d) with n >= 2, got {coordinates.shape}.")
-    n = len(coordinates)
-    k = check_count(k, "k", maximum=n - 1)
-    check_size(n, n * k)
-    coordinates = coordinates.reshape(n, -1)
-    tree, found = KDTree(coordinates, balanced_tree=False), np.empty((n, k + 1), np.int32)
-    found[tree.indices] = tree.query(coordinates[tree.indices], k + 1)[1]  # in cache-friendly order
-    # Among coincident points, a point need not come first in its own list, or be in it at all.
-    other = found != np.arange(n)[:, None]
-    other[other.all(axis=1), -1] = False
-    nodes = points.index if isinstance(points, pd.DataFrame | pd.Series) else None
-    return Coupling(_unit_matrix(np.repeat(np.arange(n), k), found[other], n), nodes=nodes)
-
-
-def erdos_renyi(n: int, p: float, *, random_seed: Seed = None) -> Coupling:
-    """G(n, p), scaled to mean row sum 1."""
-    return stochastic_block([check_count(n, "n")], [[as_number(p, "p")]], random_seed=random_seed)
-
-
-def random_regular(n: int, degree: int, *, random_seed: Seed = None) -> Coupling:
-    """A random graph in which every node has `degree` neighbours, scaled to row sum 1."""
-    n = check_count(n, "n", minimum=2)
-    degree = check_count(degree, "degree", maximum=n - 1)
-    if n * degree % 2:
-        raise ValueError(f"n · degree must be even, got {n} · {degree}.")
-    nx = _networkx(n, n * degree / 2)
-    # The pairing method stalls on nearly complete graphs, whose complements are easy.
-    graph = nx.random_regular_graph(min(degree, n - 1 - degree), n, seed=_seed(random_seed))
-    return _scaled(nx.complement(graph) if degree > n - 1 - degree else graph)
-
-
-def stochastic_block(sizes: Sequence[int], p: Any, *, random_seed: Seed = None) -> Coupling:
-    """Blocks of the given sizes, in order, scaled to mean row sum 1.
-
-    `p[a][b]` is the probability of an edge between a node of block a and one of block b.
-    """
-    counts = np.array([check_count(size, "sizes") for size in sizes])
-    chances = as_finite(p, "p")
-    if chances.shape != (len(counts), len(counts)) or (chances != chances.T).any():
-        raise ValueError(f"p must be a symmetric {len(counts)} × {len(counts)} matrix.")
-    if chances.min() < 0 or chances.max() > 1:
-        raise ValueError("p must hold probabilities, between 0 and 1.")
-    nx = _networkx(int(counts.sum()), counts @ chances @ counts / 2)
-    rng, starts, graph = np.random.default_rng(random_seed), np.cumsum(counts) - counts, nx.Graph()
-    graph.add_nodes_from(range(counts.sum()))
-    # Block by block: networkx's own block model visits every pair within a block, edge or not.
-    for a, b in zip(*np.triu_indices(len(counts)), strict=True):
-        size, other_size, chance = int(counts[a]), int(counts[b]), float(chances[a, b])
-        if a == b:
-            block, shift = nx.fast_gnp_random_graph(size, chance, _seed(rng)), int(starts[a])
-        else:
-            block = nx.bipartite.random_graph(size, other_size, chance, _seed(rng))
-            shift = int(starts[b]) - size
-        if len(counts) == 1:
-            return _scaled(block)
-        start = int(starts[a])
-        graph.add_edges_from((min(edge) + start, max(edge) + shift) for edge in block.edges)
-    return _scaled(graph)
-
-
-def _networkx(n: int, expected_edges: float) -> Any:
-    if max(n, expected_edges) > MAX_RANDOM_EDGES:
-        raise ValueError(
-            f"This graph would have {n:,} nodes and about {expected_edges:,.0f} edges, past the "
-            f"limit of {MAX_RANDOM_EDGES:,} for random families. Make it smaller or sparser."
-        )
-    import networkx
-
-    return networkx
-
-
-def _seed(random_seed: Seed) -> int:
-    return int(np.random.default_rng(random_seed).integers(2**63))
-
-
-def _scaled(graph: Any) -> Coupling:
-    edges = np.fromiter(graph.edges, dtype=(np.int32, 2))
-    coupling = Coupling(_unit_matrix(edges[:, 0], edges[:, 1], len(graph)))
-    return coupling.normalized() if coupling.n_edges else coupling

@@ -2,27 +2,25 @@
 
 from __future__ import annotations
 
-import hashlib
-from collections.abc import Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from pymc_hidden_ising._base.checks import check_choice
+from pymc_hidden_ising._base.checks import as_finite, check_choice
 from pymc_hidden_ising._base.messages import warn
-from pymc_hidden_ising.graphs import readers
-from pymc_hidden_ising.graphs.nodes import locate, node_index, show
+from pymc_hidden_ising.graphs import diagnostics, edge_tables, matrices, readers
+from pymc_hidden_ising.graphs.nodes import align_table, check_order, locate, node_index, show
+from pymc_hidden_ising.graphs.weights import Weights
 
 if TYPE_CHECKING:
     import networkx as nx
 
-    from pymc_hidden_ising.graphs.diagnostics import Diagnosis
 
-
-class Coupling:
+class Coupling(Weights):
     """A symmetric weight matrix with an empty diagonal, and the ids of its nodes.
 
     A coupling is immutable, picklable and equal by content. Weights are used as given and may
@@ -36,32 +34,17 @@ class Coupling:
         The id of each row. Defaults to a DataFrame's index, or to 0..n-1.
     """
 
-    _nodes: pd.Index
-    _weights: sparse.csr_array | float
-    _grid_shape: tuple[int, ...] | None
-
     def __init__(self, weights: Any, *, nodes: Iterable[Any] | None = None) -> None:
-        self._store(*readers.read_matrix(weights, nodes))
-        if len(self) > 1 and not self.n_edges:
-            warn("The graph has no edges, so its labels are independent and beta has no effect.")
+        self._store(*matrices.read_matrix(weights, nodes))
+        self._warn_if_empty()
 
-    def _store(
-        self,
-        weights: sparse.csr_array | float,
-        nodes: pd.Index,
-        grid_shape: tuple[int, ...] | None = None,
-    ) -> None:
-        n = len(nodes)
-        if not isinstance(weights, float):
-            weights.sum_duplicates()
-            if n > 1 and weights.nnz == n * (n - 1) and np.ptp(weights.data) == 0:
-                weights = float(weights.data[0])
-            else:
-                indices, indptr = weights.indices.astype(np.int32), weights.indptr.astype(np.int32)
-                weights = sparse.csr_array((weights.data, indices, indptr), shape=(n, n))
-        elif n == 1:
-            weights = sparse.csr_array((1, 1))
-        self._weights, self._nodes, self._grid_shape = weights, nodes, grid_shape
+    def _warn_if_empty(self) -> Coupling:
+        if len(self) > 1 and not self.n_edges:
+            message = (
+                "The graph has no edges, so its labels are independent and beta has no effect."
+            )
+            warn(message, stacklevel=3)
+        return self
 
     @classmethod
     def _trusted(
@@ -76,13 +59,25 @@ class Coupling:
         return coupling
 
     @classmethod
-    def from_edgelist(cls, edges: Any, *, nodes: Iterable[Any]) -> Coupling:
+    def from_edgelist(
+        cls,
+        edges: Any,
+        *,
+        nodes: Iterable[Any],
+        source: Hashable | None = None,
+        target: Hashable | None = None,
+        weight: Hashable | None = None,
+    ) -> Coupling:
         """Build from rows `(a, b)` or `(a, b, weight)` in a list, array or DataFrame.
 
         `nodes` lists every id in the order of your data, including those without edges.
         An edge that is listed twice, in either direction, counts once.
+
+        `source`, `target` and `weight` name a table's columns. A named column is the weight only
+        if it is called "weight" or passed as `weight`. Once both ends are named, any other
+        columns are ignored.
         """
-        matrix, index = readers.read_edgelist(edges, nodes)
+        matrix, index = edge_tables.read_edgelist(edges, nodes, source, target, weight)
         return cls(matrix, nodes=index)
 
     @classmethod
@@ -93,84 +88,33 @@ class Coupling:
 
         `nodelist` gives the order of your data; ids in it that the graph lacks become islands.
         Edges without the `weight` attribute, or all if it is None, have weight 1.
+        Parallel edges add up.
         """
         matrix, index = readers.read_networkx(graph, nodelist, weight)
         return cls(matrix, nodes=index)
 
     @classmethod
-    def from_libpysal(cls, weights: Any) -> Coupling:
-        """Build from a libpysal `W` or `Graph`, keeping its ids, their order and its islands."""
-        matrix, ids = readers.read_libpysal(weights)
-        return cls(matrix, nodes=ids)
+    def from_libpysal(cls, weights: Any, *, nodes: Iterable[Any] | None = None) -> Coupling:
+        """Build from a libpysal `W` or `Graph`, keeping its ids and its islands.
 
-    @property
-    def nodes(self) -> pd.Index:
-        """The node ids, in the order that data must follow."""
-        return self._nodes.view()
+        `nodes` gives the order of your data. The default is libpysal's own order.
+        """
+        matrix, ids = readers.read_libpysal(weights, is_reordered=nodes is not None)
+        coupling = cls(matrix, nodes=ids)
+        return coupling if nodes is None else coupling.reindex(nodes)
 
-    @property
-    def n_edges(self) -> int:
-        """The number of edges, each counted once."""
-        if isinstance(self._weights, float):
-            return len(self) * (len(self) - 1) // 2
-        return self._weights.nnz // 2
-
-    @property
-    def complete_weight(self) -> float | None:
-        """The common weight if this is an equal-weight complete graph, otherwise None."""
-        return self._weights if isinstance(self._weights, float) else None
-
-    @property
-    def grid_shape(self) -> tuple[int, ...] | None:
-        """The shape of a coupling from `graphs.lattice`, otherwise None."""
-        return self._grid_shape
-
-    @cached_property
-    def weight_totals(self) -> tuple[float, float]:
-        """The total weight of the attracting edges, and the total size of the repelling ones."""
-        if isinstance(self._weights, float):
-            total = self._weights * self.n_edges
-            return max(total, 0.0), max(-total, 0.0)
-        data = self._weights.data
-        return float(data[data > 0].sum() / 2), float(abs(data[data < 0].sum()) / 2)
-
-    @property
-    def mean_row_sum(self) -> float:
-        """sum(A) / n."""
-        attracting, repelling = self.weight_totals
-        return 2 * (attracting - repelling) / len(self)
-
-    @cached_property
-    def max_row_sum(self) -> float:
-        """The largest row sum of |A|."""
-        if isinstance(self._weights, float):
-            return abs(self._weights) * (len(self) - 1)
-        return float(abs(self._weights).sum(axis=1).max())
-
-    def effective_beta(self, beta: float) -> float:
-        """beta · sum(A) / (n - 1): the beta of the Curie-Weiss model with the same total weight."""
-        if isinstance(self._weights, float):
-            scale = self._weights * len(self)
-        else:
-            scale = self.mean_row_sum * len(self) / max(len(self) - 1, 1)
-        return beta if abs(scale - 1) < 1e-14 else beta * scale  # rounding must not cross beta = 1
-
-    def to_scipy(self) -> sparse.csr_array:
-        """A copy of the weights as a sparse matrix."""
-        if not isinstance(self._weights, float):
-            return self._weights.copy()
-        readers.check_size(len(self), self.n_edges)
-        return sparse.csr_array(~np.eye(len(self), dtype=bool)) * self._weights
+    def _edges(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return matrices.upper_edges(self._matrix())
 
     def to_networkx(self) -> nx.Graph:
         """An undirected graph on the node ids, with a `weight` on each edge."""
         import networkx as nx
 
-        upper = sparse.triu(self.to_scipy()).tocoo()
+        first, second, weights = self._edges()
         graph = nx.Graph()
         graph.add_nodes_from(self._nodes)
         graph.add_weighted_edges_from(
-            zip(self._nodes[upper.row], self._nodes[upper.col], upper.data.tolist(), strict=True)
+            zip(self._nodes[first], self._nodes[second], weights.tolist(), strict=True)
         )
         return graph
 
@@ -187,6 +131,31 @@ class Coupling:
             return self._trusted(self._weights, index, self._grid_shape)
         return self._trusted(self._weights[order][:, order], index, self._grid_shape)
 
+    def align(self, table: Any, on: Hashable | list | None = None) -> Any:
+        """A copy of a Series or DataFrame with one row for each node, in the nodes' order.
+
+        Rows are matched by the table's index, or by the column or columns `on`, which then become
+        its index. Missing, unknown and repeated ids are errors that name them.
+        """
+        return align_table(table, self._nodes, on)
+
+    def reweighted(self, function: Callable[[np.ndarray, np.ndarray], Any]) -> Coupling:
+        """The same nodes and grid, with each edge's weight replaced by `function(i, j)`.
+
+        `i` and `j` are arrays of positions in `nodes`, with each edge once and i < j. An edge
+        whose new weight is 0 is dropped.
+        """
+        first, second, _ = self._edges()
+        weights = as_finite(function(first.astype(np.intp), second.astype(np.intp)), "weights")
+        if weights.shape not in ((), first.shape):
+            raise ValueError(
+                f"function must return one weight for each of the {len(first):,} edges, got shape "
+                f"{weights.shape}. Reduce over channels, as in ((x[i] - x[j]) ** 2).sum(axis=1)."
+            )
+        weights = np.broadcast_to(weights, first.shape)
+        matrix = matrices.symmetric_matrix(first, second, weights, len(self))
+        return self._trusted(matrix, self._nodes, self._grid_shape)._warn_if_empty()
+
     def normalized(self, by: str = "mean") -> Coupling:
         """Rescale so that the "mean" row sum, or the "max" one as in the paper's (5), is 1.
 
@@ -198,25 +167,21 @@ class Coupling:
         scale = self.max_row_sum if by == "max" else 2 * sum(self.weight_totals) / len(self)
         return self._trusted(self._weights / scale, self._nodes, self._grid_shape)
 
-    def diagnose(self) -> Diagnosis:
+    def diagnose(self) -> diagnostics.Diagnosis:
         """Measure the graph, and say which of the paper's estimators are valid on it."""
-        from pymc_hidden_ising.graphs.diagnostics import diagnose
-
-        return diagnose(self)
+        return diagnostics.diagnose(self)
 
     @cached_property
-    def digest(self) -> str:
-        """A hash of the weights that is the same in every process."""
-        digest = hashlib.sha256(str(len(self)).encode())
-        if isinstance(self._weights, float):
-            digest.update(self._weights.hex().encode())
-        else:
-            for array in (self._weights.indptr, self._weights.indices, self._weights.data):
-                digest.update(np.ascontiguousarray(array).data)
-        return digest.hexdigest()
+    def _mean_field_problems(self) -> tuple[str, ...]:
+        return diagnostics.conditions(self)[1]
 
-    def __len__(self) -> int:
-        return len(self._nodes)
+    @cached_property
+    def _prepared(self) -> dict:
+        """What has been prepared for this coupling. It lives as long as the coupling does."""
+        return {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_prepared"}
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Coupling):
@@ -233,6 +198,9 @@ class Coupling:
         )
 
 
+Couplings: TypeAlias = Coupling | Sequence[Coupling]
+
+
 def check_coupling(coupling: Any) -> Coupling:
     if not isinstance(coupling, Coupling):
         raise TypeError(
@@ -241,3 +209,20 @@ def check_coupling(coupling: Any) -> Coupling:
             "pmhi.graphs."
         )
     return coupling
+
+
+def check_couplings(couplings: Any) -> tuple[Coupling, ...]:
+    """One coupling, or a list of them on the same nodes."""
+    if not is_list(couplings):
+        return (check_coupling(couplings),)
+    if not couplings:
+        raise ValueError("The list of couplings is empty. Pass at least one.")
+    first, *others = map(check_coupling, couplings)
+    for number, other in enumerate(others, start=1):
+        check_order(other.nodes, first.nodes, f"Coupling {number} of the list")
+    return first, *others
+
+
+def is_list(couplings: Couplings) -> bool:
+    """Whether beta has a last axis that runs over the couplings."""
+    return isinstance(couplings, list | tuple)

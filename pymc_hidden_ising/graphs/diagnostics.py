@@ -1,22 +1,14 @@
 """The paper's conditions on a graph (Assumptions 2.1 and 2.2), judged at finite n."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from scipy.sparse import csgraph
 
-from pymc_hidden_ising.graphs.elimination_tree import elimination_width
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from pymc_hidden_ising.graphs.coupling import Coupling
+from pymc_hidden_ising.graphs.weights import Weights, joint_tree, joint_width
 
 #: Each quantity's limit, and what exceeding it means. See benchmarks/thresholds.py.
 LIMITS = {
@@ -117,8 +109,7 @@ def _failures(quantities: dict[str, float]) -> tuple[str, ...]:
     )
 
 
-@lru_cache(maxsize=8)
-def _conditions(coupling: Coupling) -> tuple[dict[str, float], tuple[str, ...]]:
+def conditions(coupling: Weights) -> tuple[dict[str, float], tuple[str, ...]]:
     """The quantities of a Diagnosis, and the conditions that fail."""
     n, (attracting, repelling) = len(coupling), coupling.weight_totals
     found = dict.fromkeys(["alpha", *LIMITS], math.nan)
@@ -142,12 +133,7 @@ def _conditions(coupling: Coupling) -> tuple[dict[str, float], tuple[str, ...]]:
     return found, _failures(found)
 
 
-def mean_field_problems(coupling: Coupling) -> tuple[str, ...]:
-    return _conditions(coupling)[1]
-
-
-def require_mean_field(coupling: Coupling, alternative: str) -> None:
-    problems = mean_field_problems(coupling)
+def require_mean_field(problems: tuple[str, ...], alternative: str) -> None:
     if problems:
         raise ValueError(
             f"The mean-field approximation is not valid on this graph: {'; '.join(problems)}. "
@@ -155,20 +141,20 @@ def require_mean_field(coupling: Coupling, alternative: str) -> None:
         )
 
 
-def diagnose(coupling: Coupling) -> Diagnosis:
+def diagnose(coupling: Weights) -> Diagnosis:
     if coupling.complete_weight is not None:
         n_components, islands = 1, coupling.nodes[:0]
     else:
         matrix = coupling.to_scipy()
         n_components = int(csgraph.connected_components(matrix, directed=False)[0])
         islands = coupling.nodes[np.diff(matrix.indptr) == 0]
-    quantities, problems = _conditions(coupling)
+    quantities, problems = conditions(coupling)
     return Diagnosis(
         n_nodes=len(coupling),
         n_edges=coupling.n_edges,
         n_components=n_components,
         islands=islands,
-        width=elimination_width(coupling),
+        width=joint_width([coupling], joint_tree([coupling], 2)),
         is_curie_weiss=(coupling.complete_weight or 0) > 0,
         problems=problems,
         **quantities,

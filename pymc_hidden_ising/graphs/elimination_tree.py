@@ -1,15 +1,13 @@
 """Elimination orders, and the tree of tables that each one implies."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
 from pymc_hidden_ising._base.jit import kernel
-from pymc_hidden_ising.graphs.coupling import Coupling
 from pymc_hidden_ising.graphs.min_fill import min_fill_order
 
 MAX_WIDTH = 30  # a separator is a bit mask in an int32, and 2**30 entries fill 8 GB
@@ -28,7 +26,7 @@ class EliminationTree:
     size: np.ndarray  # the number of nodes in the separator
     parent: np.ndarray  # -1 for the last step of a component
     mask: np.ndarray  # the digits of the parent's separator that this message depends on
-    later: sparse.csr_array  # weights of the edges to later steps
+    later: sparse.csr_array  # the edges to later steps
     edge_mask: np.ndarray  # the digit of each such edge's other end
 
     @property
@@ -117,11 +115,10 @@ def _sweep_order(matrix: sparse.csr_array) -> np.ndarray:
     return csgraph.reverse_cuthill_mckee(matrix, symmetric_mode=True)
 
 
-def _lengthwise_order(coupling: Coupling) -> np.ndarray:
+def lengthwise_order(cells: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     """A lattice's cells slice by slice along its longest axis."""
-    shape = np.array(coupling.grid_shape)
-    cells = np.unravel_index(coupling.nodes.to_numpy(), shape)
-    return np.lexsort([cells[axis] for axis in np.argsort(shape)]).astype(np.int32)
+    indices = np.unravel_index(cells, shape)
+    return np.lexsort([indices[axis] for axis in np.argsort(shape)]).astype(np.int32)
 
 
 def _min_fill_order(matrix: sparse.csr_array) -> np.ndarray:
@@ -141,23 +138,23 @@ def _best_tree(
     return best
 
 
-@lru_cache(maxsize=8)
-def elimination_tree(coupling: Coupling, n_states: int) -> EliminationTree | None:
-    """The cheapest tree that the heuristics find, or None if all pass MAX_WIDTH."""
-    if coupling.n_edges > MAX_WIDTH * len(coupling):  # too many edges for any order
-        return None
-    matrix = coupling.to_scipy()
-    sweeps: list[Callable] = [_given_order, _sweep_order]
-    lengthwise = [lambda _: _lengthwise_order(coupling)] if coupling.grid_shape else []
-    if len(coupling) <= 2 * _PROBE_NODES:
-        return _best_tree(matrix, [*sweeps, *lengthwise, _min_fill_order], n_states)
-    tree = _best_tree(matrix, [*sweeps, *lengthwise], n_states)
+def elimination_tree(
+    matrix: sparse.csr_array, n_states: int, hints: Sequence[Callable] = ()
+) -> EliminationTree | None:
+    """The cheapest tree that the heuristics find, or None if all pass MAX_WIDTH.
+
+    Each hint is a further heuristic: a function from the matrix to an order.
+    """
+    n, sweeps = matrix.shape[0], [_given_order, _sweep_order, *hints]
+    if n <= 2 * _PROBE_NODES:
+        return _best_tree(matrix, [*sweeps, _min_fill_order], n_states)
+    tree = _best_tree(matrix, sweeps, n_states)
     if tree and tree.width <= 1:
         return tree
     # Min-fill is the slow heuristic, so it must first prove itself on ever larger neighbourhoods.
     hub, size = int(np.diff(matrix.indptr).argmax()), _PROBE_NODES
     nearest_first = csgraph.breadth_first_order(matrix, hub, True, False)
-    while 2 * size < len(coupling) and size < 4 * len(nearest_first) + _PROBE_NODES:
+    while 2 * size < n and size < 4 * len(nearest_first) + _PROBE_NODES:
         ball = np.sort(nearest_first[:size])
         probe = _best_tree(matrix[ball][:, ball], [_min_fill_order], n_states)
         if probe is None or (tree and tree.width <= probe.width):
@@ -167,14 +164,8 @@ def elimination_tree(coupling: Coupling, n_states: int) -> EliminationTree | Non
     return min(trees, key=lambda found: found.message_entries(n_states), default=None)
 
 
-def elimination_width(coupling: Coupling, n_states: int = 2) -> int:
-    """The width of the best order found: an upper bound on the treewidth."""
-    if coupling.complete_weight is not None:
-        return len(coupling) - 1
-    tree = elimination_tree(coupling, n_states)
-    if tree:
-        return tree.width
-    matrix = coupling.to_scipy()
+def sweep_width(matrix: sparse.csr_array) -> int:
+    """An upper bound on the treewidth of a graph that is too wide for a tree."""
     return min(_widest_front(matrix, order(matrix)) for order in (_given_order, _sweep_order))
 
 

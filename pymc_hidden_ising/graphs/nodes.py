@@ -1,6 +1,6 @@
 """Node ids, and checks that users' tables hold them in the coupling's order."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import numpy as np
@@ -9,11 +9,24 @@ import pandas as pd
 
 def as_index(ids: Iterable[Any]) -> pd.Index:
     """A flat index of its own, in which tuples stay tuples."""
+    if isinstance(ids, pd.MultiIndex):  # the name keeps the levels' names, for `as_table_index`
+        return ids.to_flat_index().rename(tuple(ids.names))
     if isinstance(ids, pd.Index):
-        return ids.to_flat_index().copy(deep=True)
+        return ids.copy(deep=True)
     if isinstance(ids, range | np.ndarray | pd.Series):
         return pd.Index(ids, copy=True, tupleize_cols=False)
     return pd.Index(list(ids), tupleize_cols=False)
+
+
+def as_table_index(nodes: pd.Index) -> pd.Index:
+    """pandas gives a table that is keyed by tuples a MultiIndex, and joins only like with like."""
+    if nodes.dtype != object:
+        return nodes
+    lengths = {len(id_) if isinstance(id_, tuple) else 0 for id_ in nodes}
+    if len(lengths) > 1 or min(lengths) < 2:
+        return nodes
+    names = list(nodes.name) if isinstance(nodes.name, tuple) else None
+    return pd.MultiIndex.from_tuples(nodes, names=names)
 
 
 def show(ids: Any, limit: int = 5) -> str:
@@ -38,7 +51,7 @@ def node_index(ids: Iterable[Any], name: str = "nodes") -> pd.Index:
             "Give each node one row and its own id."
         )
     if index.dtype == object and index.inferred_type.startswith("mixed"):
-        clashes = index[_as_text(index).duplicated(keep=False)]
+        clashes = index[as_text(index).duplicated(keep=False)]
         if len(clashes):
             raise ValueError(
                 f"{name} holds ids that differ only in type: {show(clashes)}. "
@@ -47,7 +60,7 @@ def node_index(ids: Iterable[Any], name: str = "nodes") -> pd.Index:
     return index
 
 
-def _as_text(ids: pd.Index) -> pd.Index:
+def as_text(ids: pd.Index) -> pd.Index:
     """Ids as text in which 1, 1.0, "1" and " 01" all read the same."""
     return pd.Index([str(id_).strip().removesuffix(".0").lstrip("0") for id_ in ids])
 
@@ -77,7 +90,7 @@ def locate(ids: pd.Index, nodes: pd.Index, name: str) -> np.ndarray:
     unknown = ids[positions < 0].unique()
     if not len(unknown):
         return positions
-    lookalikes = nodes[_as_text(nodes) == _as_text(unknown[:1])[0]]
+    lookalikes = nodes[as_text(nodes) == as_text(unknown[:1])[0]]
     if len(lookalikes):
         raise ValueError(
             f"The ids in {name} differ from the nodes only in type or spelling: "
@@ -118,8 +131,28 @@ def check_order(ids: pd.Index, nodes: pd.Index, name: str) -> None:
     raise ValueError(
         f"{name} holds the nodes in another order than the coupling: position {first[0]} is "
         f"{show(ids[first])} there and {show(nodes[first])} in the coupling. Reorder the table "
-        "with table.loc[coupling.nodes], or the graph with coupling.reindex(table.index)."
+        "with coupling.align(table), or the graph with coupling.reindex(table.index)."
     )
+
+
+def align_table(table: Any, nodes: pd.Index, on: Hashable | list | None) -> Any:
+    """The table's rows in the order of `nodes`."""
+    if not isinstance(table, pd.Series | pd.DataFrame):
+        raise TypeError(f"table must be a pandas Series or DataFrame, got {type(table).__name__}.")
+    if on is not None:
+        keys, columns = on if isinstance(on, list) else [on], getattr(table, "columns", [])
+        if not set(keys) <= set(columns):
+            raise ValueError(f"on must be among the table's columns {list(columns)}, got {on!r}.")
+        table = table.dropna(how="all").set_index(keys)
+    name = "the table's index" if on is None else f"the column {on!r}"
+    ids = node_index(table.index, name[0].upper() + name[1:])
+    positions = locate(ids, nodes, name)
+    if len(ids) < len(nodes):
+        raise ValueError(
+            f"The table has no row for the nodes {show(nodes[~nodes.isin(ids)])}. Give every node "
+            "one row, with NaN where its value is missing, as table.reindex(coupling.nodes) does."
+        )
+    return table.take(np.argsort(positions))
 
 
 def check_labelled(data: Any, nodes: pd.Index, name: str, axis: int = 0) -> None:

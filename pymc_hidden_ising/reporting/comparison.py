@@ -9,10 +9,10 @@ import pandas as pd
 import xarray as xr
 
 from pymc_hidden_ising._base.checks import as_finite, check_probability
+from pymc_hidden_ising._base.signs import signs_toward
 from pymc_hidden_ising.estimators.point import Estimate
-from pymc_hidden_ising.inference.alignment import signs_toward
-from pymc_hidden_ising.inference.draws import posterior_of, variable_of
-from pymc_hidden_ising.inference.host import Results, build_results, read_groups
+from pymc_hidden_ising.posterior.arviz_hosts import Results, build_results, read_groups
+from pymc_hidden_ising.posterior.draws import posterior_of, variable_of
 from pymc_hidden_ising.theory.limits import covariance_matrix
 
 Estimates = Estimate | Sequence[Estimate] | Mapping[str, Estimate]

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pymc_hidden_ising.inference.host import Results, plot_densities
+from pymc_hidden_ising.posterior.arviz_hosts import Results, plot_densities
 from pymc_hidden_ising.reporting.comparison import Comparison, Estimates
 
 MAX_PANELS = 40
@@ -65,9 +65,9 @@ def plot_efficiency(study: xr.Dataset, *, coordinate: int = 0, ax: Any = None) -
     shown = shown.sortby("beta")
     with plt.rc_context(PLAIN_TEXT):
         ax = ax or plt.subplots(figsize=(6, 4), layout="constrained")[1]
-        handles, methods = [], shown["method"].to_numpy()
+        handles, methods = [], shown["estimator"].to_numpy()
         for number in range(len(methods)):
-            own, color = shown.isel({"method": number}), f"C{number}"
+            own, color = shown.isel(estimator=number), f"C{number}"
             # A small sideways shift keeps equal results from hiding each other.
             shift = 0.006 * np.ptp(own["beta"].to_numpy()) * (number - (len(methods) - 1) / 2)
             ax.plot(own["beta"], own["limiting_variance"], color=color, linewidth=1, marker="_")

@@ -130,10 +130,9 @@ def efficiency_study(
     Returns
     -------
     xarray.Dataset
-        Over (beta, method), and `coordinate` for a vector theta: `bias`, `scaled_variance`
+        Over (beta, estimator), and `coordinate` for a vector theta: `bias`, `scaled_variance`
         (n times the variance) and `coverage`, each with its Monte Carlo error as `<name>_mcse`;
         `limiting_variance`; and `n_failed`, the fits that the other figures leave out.
-        Select with `study.sel({"method": "iid"})`, since xarray reserves the keyword `method`.
     """
     named = _named_methods(methods, check_coupling(coupling))
     design = Design(
@@ -162,15 +161,15 @@ def efficiency_study(
     def gather(parts: list[np.ndarray]) -> xr.DataArray:
         values = np.concatenate(parts, axis=1).reshape(len(named), len(betas), replicates, -1)
         return xr.DataArray(
-            values.swapaxes(0, 1), dims=("beta", "method", "replicate", "coordinate")
+            values.swapaxes(0, 1), dims=("beta", "estimator", "replicate", "coordinate")
         )
 
     errors, covered = gather([o.errors for o in outcomes]), gather([o.covered for o in outcomes])
     limits = [[_limit(design, method, beta) for method in named.values()] for beta in betas]
     study = xr.Dataset(
         _summaries(errors, covered, len(coupling))
-        | {"limiting_variance": (("beta", "method", "coordinate"), limits)},
-        {"beta": betas, "method": list(named), "coordinate": np.arange(design.theta.size)},
+        | {"limiting_variance": (("beta", "estimator", "coordinate"), limits)},
+        {"beta": betas, "estimator": list(named), "coordinate": np.arange(design.theta.size)},
         {
             "n": len(coupling),
             "replicates": replicates,

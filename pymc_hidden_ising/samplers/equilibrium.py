@@ -1,98 +1,120 @@
-"""Draws from a label law by running the kernels until two opposite starts have met."""
+"""Evidence that sweeps have reached equilibrium: chains from opposite starts must meet."""
 
-from functools import lru_cache
+from collections.abc import Sequence
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse import csgraph
 
-from pymc_hidden_ising._base.messages import warn
-from pymc_hidden_ising.graphs import Coupling
-from pymc_hidden_ising.samplers.sweeper import sweeper_for
+from pymc_hidden_ising.samplers.discord import edge_discord
+from pymc_hidden_ising.samplers.node_terms import class_sizes
+from pymc_hidden_ising.samplers.target import Target
 
-_MAX_MEETING_TIME = 1000
-_SLOW_MEETING_TIME = 200  # a critical 1000 × 1000 lattice meets well before this
+Generator = np.random.Generator
 
-
-def is_flat(potentials: np.ndarray) -> bool:
-    """Whether the potentials favour no state at any node."""
-    return bool((potentials == potentials[0]).all())
+MAX_MEETING_TIME = 1000  # a critical 1000 × 1000 lattice meets well before this
+_MAX_ORDERED_STARTS = 4
 
 
-@lru_cache(maxsize=8)
-def ground_state(coupling: Coupling) -> np.ndarray | None:
-    """Labels 0 and 1 that violate no edge, or None if the weights are frustrated."""
-    n = len(coupling)
-    if not coupling.weight_totals[1]:
-        return np.zeros(n, np.int8)
-    if coupling.complete_weight is not None and n > 2:
-        return None
-    # Node i stands for "i is 0" and node n + i for "i is 1"; edges join what must hold together.
-    matrix = coupling.to_scipy()
-    cover = sparse.block_array([[matrix > 0, matrix < 0], [matrix < 0, matrix > 0]])
-    component = csgraph.connected_components(cover, directed=False)[1]
-    if (component[:n] == component[n:]).any():
-        return None
-    return (component[:n] > component[n:]).astype(np.int8)
+def independent_labels(target: Target, rng: Generator) -> np.ndarray:
+    """A draw that ignores the graph."""
+    labels = np.zeros(target.sweeper.n_nodes, np.int8)
+    target.scaled(0.0).sites(labels, rng)
+    return labels
 
 
-def assured_strength(coupling: Coupling, n_states: int) -> float:
-    """The strength up to which sweeps can be trusted: any, or else Dobrushin's bound.
+def ordered_labels(target: Target) -> list[np.ndarray]:
+    """Labellings as ordered as the potentials allow, around each of the likeliest states."""
+    sweeper, potentials = target.sweeper, target.per_node()
+    ground = sweeper.ground_state
+    ground = np.zeros(sweeper.n_nodes, np.int8) if ground is None else ground
+    if target.is_flat:
+        return [ground.copy()]
+    possible = np.isfinite(potentials)
+    totals = np.where(possible, potentials, 0).sum(axis=1) - 1e3 * (~possible).sum(axis=1)
+    starts = []
+    for state in np.argsort(-totals, kind="stable")[:_MAX_ORDERED_STARTS]:
+        labels = (ground + state) % sweeper.n_states
+        ruled_out = ~np.take_along_axis(possible, labels[None], 0)[0]
+        labels[ruled_out] = potentials[:, ruled_out].argmax(axis=0)
+        starts.append(labels.astype(np.int8))
+    return starts
 
-    Repelling edges are harmless only with two states and no frustration.
+
+def opposite_starts(target: Target, rng: Generator) -> list[np.ndarray]:
+    return [independent_labels(target, rng), *ordered_labels(target)]
+
+
+def meeting_time(
+    target: Target, chains: Sequence[np.ndarray], rng: Generator, limit: int = MAX_MEETING_TIME
+) -> int | None:
+    """Sweep the chains until each has met the first. Returns the time, or None past `limit`.
+
+    Two chains meet when the order of their discords, class sizes and total potentials has each
+    changed. That could be chance, or two stuck chains that age alike. So they must then meet again,
+    and the first must also forget where it was: the other must come to resemble that labelling,
+    edge by edge, as closely.
     """
-    if not coupling.weight_totals[1] or (n_states == 2 and ground_state(coupling) is not None):
-        return np.inf
-    return 2 / coupling.max_row_sum
+    sweeper, time = target.sweeper, 0
+    memory: list[tuple] = []
+
+    def statistics(labels: np.ndarray) -> list[float]:
+        found = sweeper.discords(labels).tolist()
+        if not target.is_flat:
+            found += [*class_sizes(labels, sweeper.n_states).tolist(), target.node_total(labels)]
+        return [*found, sum(edge_discord(*edges, labels) for edges in memory)]
+
+    def order() -> np.ndarray:
+        found = np.array([statistics(labels) for labels in chains])
+        return np.sign(found[1:] - found[0])
+
+    for _ in range(2):
+        unchanged = order()
+        while True:
+            if (time := time + 1) > limit:
+                return None
+            for labels in chains:
+                target.sweep(labels, rng)
+            unchanged[order() != unchanged] = 0
+            if not unchanged.any():
+                break
+        memory = memory or [
+            (a, b, np.where(chains[0][a] == chains[0][b], 1.0, -1.0))
+            for a, b, _ in sweeper.edge_blocks
+        ]
+    return time
 
 
-def opposite_starts(
-    coupling: Coupling, potentials: np.ndarray, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """Independent labels, and labels that are as ordered as the potentials allow."""
-    disordered = np.zeros(len(coupling), np.int8)
-    sweeper_for(coupling).gibbs(disordered, 0.0, potentials, rng)
-    ground = ground_state(coupling)
-    ordered = np.zeros_like(disordered) if ground is None else ground
-    possible = np.isfinite(potentials[ordered, np.arange(len(coupling))])
-    return disordered, np.where(possible, ordered, disordered)
+def draw_by_sweeps(target: Target, rng: Generator, size: int = 1) -> np.ndarray | None:
+    """Draws of shape (size, n), or None if opposite starts do not meet.
 
-
-def draw_by_sweeps(
-    coupling: Coupling,
-    strength: float,
-    potentials: np.ndarray,
-    rng: np.random.Generator,
-    size: int = 1,
-) -> np.ndarray:
-    """Draws of shape (size, n).
-
-    The energies of a disordered and an ordered chain cross once both have come within about a
-    standard deviation of equilibrium. The chain then runs twice that time, plus 20 sweeps,
-    before each draw.
+    Before each draw, the chain runs as long as they took to meet, and ten sweeps more.
     """
-    sweeper, flat = sweeper_for(coupling), is_flat(potentials)
-    labels, ordered = opposite_starts(coupling, potentials, rng)
-    first_gap, meeting_time = sweeper.energy(labels) - sweeper.energy(ordered), 0
-    while meeting_time < _MAX_MEETING_TIME:
-        meeting_time += 1
-        sweeper.sweep(labels, strength, potentials, rng, flat)
-        sweeper.sweep(ordered, strength, potentials, rng, flat)
-        if first_gap * (sweeper.energy(labels) - sweeper.energy(ordered)) <= 0:
-            break
-    if strength > assured_strength(coupling, len(potentials)):
-        warn(
-            "The weights are frustrated, or repel with more than two states, and the graph is too "
-            "wide for exact draws. So these labels may not have reached equilibrium."
-        )
-    elif meeting_time > _SLOW_MEETING_TIME:
-        warn(
-            "Ordered and disordered chains were slow to meet, as at a first-order transition, so "
-            "these labels may not have reached equilibrium. Try a beta away from the transition."
-        )
-    draws = np.empty((size, len(coupling)), np.int8)
+    chains = opposite_starts(target, rng)
+    time = meeting_time(target, chains, rng)
+    if time is None:
+        return None
+    draws = np.empty((size, target.sweeper.n_nodes), np.int8)
     for draw in draws:
-        for _ in range(2 * meeting_time + 20):
-            sweeper.sweep(labels, strength, potentials, rng, flat)
-        draw[:] = labels
+        for _ in range(time + 10):
+            target.sweep(chains[0], rng)
+        draw[:] = chains[0]
     return draws
+
+
+def why_not_assured(target: Target) -> str:
+    """The likely cause when chains do not meet, and what to change."""
+    potentials = target.potentials
+    if target.sweeper.is_frustrated:
+        return (
+            "The weights are frustrated, or repel with more than two states. Use a smaller beta, "
+            "or a graph that is narrow enough to sum out."
+        )
+    if (potentials != potentials[:, :1]).any():
+        return (
+            "A field that varies by node makes the prior glassy above the critical beta. Keep "
+            "beta below that range, as with a Uniform prior, or move the covariates from the field "
+            "into the components."
+        )
+    return (
+        "That is the sign of a first-order transition. Fix beta, or give it a prior that keeps "
+        "it to one side of that range."
+    )

@@ -1,70 +1,174 @@
-"""Single-site Gibbs updates.
+"""Single-site Gibbs updates, and the conditional probabilities behind them.
 
-Each node takes the best state after noise is added to its potentials. The noise does not depend
-on the neighbours, so it is made for a whole batch of nodes with vector instructions.
+`rows` is a sparse matrix's (indptr, indices). `pull` is strength · weight of a complete graph on the
+same nodes, which enters through the number of nodes in each state.
 """
 
 import numpy as np
 
 from pymc_hidden_ising._base.jit import inline, kernel
-from pymc_hidden_ising.samplers.randomness import add_noise, best_state
+from pymc_hidden_ising.samplers.node_terms import column_of, scale_potentials
+from pymc_hidden_ising.samplers.randomness import add_noise, best_state, uniform
 
 _BATCH = 256
 
 
+def max_counted_degree(n_states: int) -> int:
+    """The most neighbours that `update_by_counts` can count."""
+    return 2 ** (63 // n_states) - 1
+
+
 @inline
-def _noisy_potentials(
-    nodes: np.ndarray, potentials: np.ndarray, seed: int, start: int
-) -> np.ndarray:
-    scores = np.empty((len(nodes), len(potentials)))
-    for k in range(len(potentials)):
-        for row in range(len(nodes)):
-            scores[row, k] = potentials[k, nodes[row]]
-    add_noise(scores, seed, start * len(potentials))
-    return scores
+def _by_counts(
+    n_states: int,
+    nodes: np.ndarray,
+    rows: tuple,
+    labels: np.ndarray,
+    powers: np.ndarray,
+    factors: np.ndarray,
+    columns: np.ndarray,
+    seed: int,
+) -> None:
+    (indptr, indices), running = rows, np.empty(n_states)
+    bits = np.uint64(63 // n_states)
+    mask = (np.uint64(1) << bits) - np.uint64(1)
+    for node in nodes:
+        counts, entry, stop = np.uint64(0), np.uint64(indptr[node]), indptr[node + np.uint32(1)]
+        while entry < stop:  # as a while loop, it is spared the set-up for vectors
+            counts += np.uint64(1) << (bits * np.uint8(labels[indices[entry]]))
+            entry += np.uint64(1)
+        column, total, state = column_of(node, columns, factors.shape[1]), 0.0, 0
+        for k in range(n_states):
+            total += factors[k, column] * powers[(counts >> (bits * np.uint64(k))) & mask]
+            running[k] = total
+        threshold = uniform(seed, node) * total
+        for k in range(n_states - 1):
+            state += running[k] < threshold
+        labels[node] = state
 
 
 @kernel
-def update_nodes(
+def update_by_counts(
     nodes: np.ndarray,
-    indptr: np.ndarray,
-    indices: np.ndarray,
-    weights: np.ndarray,
+    rows: tuple,
     labels: np.ndarray,
-    strength: float,
-    potentials: np.ndarray,
+    powers: np.ndarray,
+    factors: np.ndarray,
+    columns: np.ndarray,
     seed: int,
 ) -> None:
-    """Redraw each of `nodes` in turn, given its neighbours."""
+    """Redraw each of `nodes` in turn, where all edges have one weight.
+
+    One integer counts the neighbours in every state, and `powers` holds the factor of each count.
+    So a node costs one random number, and no exponential or logarithm.
+    """
+    if len(factors) == 2:  # constants let the loops over the states unroll
+        _by_counts(2, nodes, rows, labels, powers, factors, columns, seed)
+    elif len(factors) == 3:
+        _by_counts(3, nodes, rows, labels, powers, factors, columns, seed)
+    else:
+        _by_counts(len(factors), nodes, rows, labels, powers, factors, columns, seed)
+
+
+@inline
+def _counts(labels: np.ndarray, n_states: int, pull: float) -> np.ndarray:
+    counts = np.zeros(n_states)
+    for node in range(len(labels) if pull else 0):
+        counts[labels[node]] += 1
+    return counts
+
+
+@kernel
+def update_by_scores(
+    nodes: np.ndarray,
+    rows: tuple,
+    labels: np.ndarray,
+    weights: np.ndarray,
+    strength: float,
+    pull: float,
+    potentials: np.ndarray,
+    columns: np.ndarray,
+    seed: int,
+) -> None:
+    """Redraw each of `nodes` in turn, for any weights and without overflow.
+
+    Each node takes the best state after noise is added to its potentials. The noise does not depend
+    on the neighbours, so it is made for a whole batch of nodes with vector instructions.
+    """
+    (indptr, indices), (n_states, n_columns) = rows, potentials.shape
+    counts = _counts(labels, n_states, pull)
     for start in range(0, len(nodes), _BATCH):
         batch = nodes[start : start + _BATCH]
-        scores = _noisy_potentials(batch, potentials, seed, start)
+        scores = np.empty((len(batch), n_states))
+        for k in range(n_states):
+            for row in range(len(batch)):
+                scores[row, k] = potentials[k, column_of(batch[row], columns, n_columns)]
+        add_noise(scores, seed, start * n_states)
         for row in range(len(batch)):
             node = batch[row]
             entries = range(indptr[node], indptr[node + np.uint32(1)])
-            if len(potentials) == 2:  # one sum, which stays in a register
-                pull = 0.0
+            if pull:
+                counts[labels[node]] -= 1
+                for k in range(n_states):
+                    scores[row, k] += pull * counts[k]
+            if n_states == 2:  # one sum, which stays in a register
+                lean = 0.0
                 for entry in entries:
-                    pull += weights[entry] * (2 * labels[indices[entry]] - 1)
-                labels[node] = strength * pull > scores[row, 0] - scores[row, 1]
+                    lean += weights[entry] * (2 * labels[indices[entry]] - 1)
+                labels[node] = strength * lean > scores[row, 0] - scores[row, 1]
             else:
                 for entry in entries:
                     scores[row, np.uint8(labels[indices[entry]])] += strength * weights[entry]
                 labels[node] = best_state(scores, row)
+            if pull:
+                counts[labels[node]] += 1
+
+
+@inline
+def _add_neighbours(
+    graph: tuple, labels: np.ndarray, counts: np.ndarray, first: int, scores: np.ndarray
+) -> None:
+    (indptr, indices), weights, strength, pull = graph
+    for offset in range(scores.shape[1]):
+        node = np.uint64(first + offset)
+        entry, stop = np.uint64(indptr[node]), indptr[node + np.uint64(1)]
+        while entry < stop:
+            scores[np.uint8(labels[indices[entry]]), offset] += strength * weights[entry]
+            entry += np.uint64(1)
+        for k in range(len(counts) if pull else 0):
+            scores[k, offset] += pull * (counts[k] - (k == labels[node]))
 
 
 @kernel
-def update_complete(labels: np.ndarray, pull: float, potentials: np.ndarray, seed: int) -> None:
-    """One sweep of a complete graph, where `pull` is strength · weight. Costs O(nK)."""
-    counts = np.zeros(len(potentials))
-    for label in labels:
-        counts[label] += 1
+def neighbour_scores(
+    graph: tuple, labels: np.ndarray, n_states: int, first: int, stop: int
+) -> np.ndarray:
+    """What the other labels add to the potentials of these nodes. `graph` is as in `Target`."""
+    scores = np.zeros((n_states, stop - first))
+    _add_neighbours(graph, labels, _counts(labels, n_states, graph[3]), first, scores)
+    return scores
+
+
+@kernel
+def add_conditionals(
+    graph: tuple, labels: np.ndarray, potentials: np.ndarray, columns: np.ndarray, out: np.ndarray
+) -> None:
+    """Add each node's probabilities given all the other labels to `out`, of shape (K, n)."""
+    n_states, n_columns = potentials.shape
+    counts, totals = _counts(labels, n_states, graph[3]), np.empty(_BATCH)
     for start in range(0, len(labels), _BATCH):
-        batch = np.arange(start, min(start + _BATCH, len(labels))).astype(np.uint32)
-        scores = _noisy_potentials(batch, potentials, seed, start)
-        for row, node in enumerate(batch):
-            counts[labels[node]] -= 1
-            for k in range(len(counts)):
-                scores[row, k] += pull * counts[k]
-            labels[node] = best_state(scores, row)
-            counts[labels[node]] += 1
+        size = min(_BATCH, len(labels) - start)
+        scores, factors = np.empty((n_states, size)), np.empty((n_states, size))
+        for k in range(n_states):
+            for i in range(size):
+                scores[k, i] = potentials[k, column_of(start + i, columns, n_columns)]
+        _add_neighbours(graph, labels, counts, start, scores)
+        scale_potentials(scores, factors)
+        totals.fill(0.0)
+        for k in range(n_states):
+            for i in range(size):
+                totals[i] += factors[k, i]
+        for k in range(n_states):
+            row = out[k, start : start + size]
+            for i in range(size):
+                row[i] += factors[k, i] / totals[i]

@@ -12,7 +12,7 @@ from pymc_hidden_ising._base.jit import inline, larger, log_positive
 
 
 def next_seed(rng: np.random.Generator) -> int:
-    return int(rng.integers(2**63))
+    return int(rng.random() * 2.0**53)
 
 
 @inline

@@ -1,221 +1,134 @@
-"""A coupling, prepared for sweeps."""
+"""Couplings, laid out for sweeps."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable
-from functools import lru_cache
-from typing import Any
+from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse import csgraph
 
-from pymc_hidden_ising._base.threads import map_in_threads
-from pymc_hidden_ising.graphs import Coupling
-from pymc_hidden_ising.samplers import gibbs, swendsen_wang
-from pymc_hidden_ising.samplers.randomness import next_seed
-
-Generator = np.random.Generator
+from pymc_hidden_ising.graphs.matrices import upper_entries
+from pymc_hidden_ising.graphs.weights import Weights, joint_entries
+from pymc_hidden_ising.samplers.discord import complete_discord, edge_discord
+from pymc_hidden_ising.samplers.gibbs import max_counted_degree
+from pymc_hidden_ising.samplers.node_terms import class_sizes
 
 _THREADED_FROM = 100_000  # nodes
 _N_BLOCKS = 8
 
 
-class Sweeper(ABC):
-    """Updates labels in place. Potentials are C-ordered float64 of shape (K, n)."""
-
-    def __init__(self, coupling: Coupling) -> None:
-        self.n_nodes = len(coupling)
-        self.is_dense_attracting = (
-            coupling.n_edges > 20 * len(coupling) and not coupling.weight_totals[1]
-        )
-
-    @abstractmethod
-    def energy(self, labels: np.ndarray) -> float:
-        """The total |weight| of the violated edges."""
-
-    def energy_and_surplus(
-        self, labels: np.ndarray, clusters: np.ndarray, n_states: int
-    ) -> tuple[float, float]:
-        """The energy after a flat cluster update, and a control variate for it, which may be 0."""
-        return self.energy(labels), 0.0
-
-    @abstractmethod
-    def agreement(self, labels: np.ndarray, n_states: int) -> np.ndarray:
-        """Shape (K, n): the total weight of each node's edges to neighbours in each state."""
-
-    @abstractmethod
-    def agreement_at(self, labels: np.ndarray, n_states: int, node: int) -> np.ndarray:
-        """One column of `agreement`."""
-
-    @abstractmethod
-    def _update_sites(
-        self, labels: np.ndarray, strength: float, potentials: np.ndarray, rng: Generator
-    ) -> None: ...
-
-    @abstractmethod
-    def _bond(
-        self, labels: np.ndarray, n_states: int, strength: float, parent: np.ndarray, rng: Generator
-    ) -> float: ...
-
-    def _check(self, labels: np.ndarray, strength: float, potentials: np.ndarray) -> None:
-        """The kernels do not check their indices, so nothing reaches them without this."""
-        if labels.dtype != np.int8 or not labels.shape == potentials.shape[1:] == (self.n_nodes,):
-            raise ValueError(
-                f"Expected {self.n_nodes} int8 labels and potentials to match, got {labels.dtype} "
-                f"labels of shape {labels.shape} and potentials of shape {potentials.shape}."
-            )
-        if not 0 <= strength < np.inf:
-            raise ValueError("beta must be finite and non-negative. Give it a positive prior.")
-        if labels.view(np.uint8).max() >= len(potentials):
-            raise ValueError(f"Labels must be state numbers from 0 to {len(potentials) - 1}.")
-
-    def gibbs(
-        self, labels: np.ndarray, strength: float, potentials: np.ndarray, rng: Generator
-    ) -> None:
-        """Redraw every label given its neighbours."""
-        self._check(labels, strength, potentials)
-        self._update_sites(labels, strength, potentials, rng)
-
-    def swendsen_wang(
-        self,
-        labels: np.ndarray,
-        strength: float,
-        potentials: np.ndarray,
-        rng: Generator,
-        flat: bool = False,
-    ) -> tuple[np.ndarray, float]:
-        """Redraw whole clusters. `flat` promises that the potentials favour no state.
-
-        Returns each node's cluster, and the bonds' surplus for use as a control variate.
-        """
-        self._check(labels, strength, potentials)
-        parent = np.arange(self.n_nodes, dtype=np.uint32)
-        surplus = self._bond(labels, len(potentials), strength, parent, rng) if strength else 0.0
-        swendsen_wang.shift_clusters(parent, labels, potentials, flat, next_seed(rng))
-        return parent, surplus
-
-    def sweep(
-        self,
-        labels: np.ndarray,
-        strength: float,
-        potentials: np.ndarray,
-        rng: Generator,
-        flat: bool = False,
-    ) -> None:
-        """Clusters, which mix under strong coupling; then sites, which mix under sharp data."""
-        self.swendsen_wang(labels, strength, potentials, rng, flat)
-        if not (flat and self.is_dense_attracting):  # there, sites cost much and add little
-            self._update_sites(labels, strength, potentials, rng)
-
-
-def _run_blocks(task: Callable[[Any, int], Any], blocks: list, rng: Generator) -> list:
-    """Run all blocks but the last side by side, then the last. Each gets its own seed."""
-    *inner, seams = [(block, next_seed(rng)) for block in blocks]
-    return [*map_in_threads(lambda job: task(*job), inner), task(*seams)]
-
-
-class SparseSweeper(Sweeper):
-    """For stored edges.
+class Sweeper:
+    """The edges of all the stored couplings together. Complete ones stay a single weight each.
 
     A large graph is cut into blocks of consecutive nodes. Work within different blocks may run
-    in threads, and the seams between blocks follow. The cut does not depend on the threads.
+    in threads, and the last block holds the seams. The cut does not depend on the threads.
     """
 
-    def __init__(self, coupling: Coupling) -> None:
-        super().__init__(coupling)
-        self.matrix = matrix = coupling.to_scipy()
-        self._rows = (matrix.indptr.view(np.uint32), matrix.indices.view(np.uint32), matrix.data)
-        upper = sparse.triu(matrix).tocoo()
-        self._max_weight = float(abs(upper.data).max(initial=0.0))
+    def __init__(self, parts: Sequence[Weights], n_states: int) -> None:
+        self.parts, self.n_states, self.n_nodes = parts, n_states, len(parts[0])
+        n = self.n_nodes
+        self.complete_weights = np.array([part.complete_weight or 0.0 for part in parts])
+        self.stored = np.flatnonzero(self.complete_weights == 0)
+        self.matrix, self.weights = sparse.csr_array((n, n)), np.zeros((1, 0))
+        if len(self.stored):
+            self.matrix, self.weights = joint_entries([parts[c] for c in self.stored])
+        self.rows = tuple(
+            np.asarray(array, np.int32).view(np.uint32)
+            for array in (self.matrix.indptr, self.matrix.indices)
+        )
+        self.row_sums = np.array([part.max_row_sum for part in parts])
+        self.total_weights = np.array([sum(part.weight_totals) for part in parts])
+        self.is_attracting = not any(part.weight_totals[1] for part in parts)
+        self.max_weight = float(abs(self.weights).max(initial=0.0))
+        self.max_degree = int(np.diff(self.rows[0]).max())
+        #: The weight of every edge, if the sites can be updated by counting neighbours.
+        self.common_weight = None
+        countable = len(parts) == 1 and 0 < self.max_degree <= max_counted_degree(n_states)
+        if countable and np.ptp(self.weights) == 0:
+            self.common_weight = float(self.weights[0, 0])
+        self._cut_into_blocks()
 
-        n_blocks = _N_BLOCKS if self.n_nodes >= _THREADED_FROM else 1
-        node_block = np.arange(self.n_nodes) * n_blocks // self.n_nodes
-        crossing = node_block[upper.row] != node_block[upper.col]
-        edge_block = np.where(crossing, n_blocks, node_block[upper.row])
-        node_block[upper.row[crossing]] = node_block[upper.col[crossing]] = n_blocks
-        blocks = range(n_blocks + (n_blocks > 1))
+    def _cut_into_blocks(self) -> None:
+        n, (rows, upper) = self.n_nodes, upper_entries(self.matrix)
+        first, second = rows[upper].view(np.uint32), self.rows[1][upper]
+        weights = self.weights.compress(upper, axis=1)
         # Even nodes, then odd ones: an update seldom has to wait for the one before it.
-        order = np.r_[0 : self.n_nodes : 2, 1 : self.n_nodes : 2].astype(np.uint32)
-        self._nodes = [order[node_block[order] == block] for block in blocks]
-        columns = upper.row.astype(np.uint32), upper.col.astype(np.uint32), upper.data
-        self._edges = [tuple(column[edge_block == b] for column in columns) for b in blocks]
+        order = np.concatenate([np.arange(start, n, 2, dtype=np.uint32) for start in (0, 1)])
+        self.node_blocks, self.edge_blocks = [order], [(first, second, weights)]
+        if n < _THREADED_FROM or self.complete_weights.any():
+            return
+        block = (np.arange(n) * _N_BLOCKS // n).astype(np.int8)
+        crossing = block[first] != block[second]
+        edge_block = np.where(crossing, _N_BLOCKS, block[first])
+        block[first[crossing]] = block[second[crossing]] = _N_BLOCKS
+        self.node_blocks = [order[block[order] == b] for b in range(_N_BLOCKS + 1)]
+        masks = (edge_block == b for b in range(_N_BLOCKS + 1))
+        self.edge_blocks = [(first[m], second[m], weights.compress(m, axis=1)) for m in masks]
 
-    def energy(self, labels: np.ndarray) -> float:
-        if labels.shape != (self.n_nodes,):
-            raise ValueError(f"Expected {self.n_nodes} labels, got shape {labels.shape}.")
-        return sum(swendsen_wang.energy(*edges, labels) for edges in self._edges)
+    @cached_property
+    def reversed_node_blocks(self) -> list[np.ndarray]:
+        return [nodes[::-1].copy() for nodes in self.node_blocks]
 
-    def energy_and_surplus(
-        self, labels: np.ndarray, clusters: np.ndarray, n_states: int
-    ) -> tuple[float, float]:
-        parts = [
-            swendsen_wang.energy_and_surplus(*edges, labels, clusters, n_states)
-            for edges in self._edges
-        ]
-        return sum(part[0] for part in parts), sum(part[1] for part in parts)
-
-    def agreement(self, labels: np.ndarray, n_states: int) -> np.ndarray:
-        return np.stack([self.matrix @ (labels == state) for state in range(n_states)])
-
-    def agreement_at(self, labels: np.ndarray, n_states: int, node: int) -> np.ndarray:
-        row = slice(*self.matrix.indptr[node : node + 2])
-        return np.bincount(labels[self.matrix.indices[row]], self.matrix.data[row], n_states)
-
-    def _update_sites(
-        self, labels: np.ndarray, strength: float, potentials: np.ndarray, rng: Generator
-    ) -> None:
-        def update(nodes: np.ndarray, seed: int) -> None:
-            gibbs.update_nodes(nodes, *self._rows, labels, strength, potentials, seed)
-
-        _run_blocks(update, self._nodes, rng)
-
-    def _bond(
-        self, labels: np.ndarray, n_states: int, strength: float, parent: np.ndarray, rng: Generator
-    ) -> float:
-        def bond(edges: tuple[np.ndarray, ...], seed: int) -> float:
-            return swendsen_wang.bond_edges(
-                *edges, labels, strength, self._max_weight, parent, seed
+    def check(self, labels: np.ndarray) -> None:
+        """The kernels do not check their indices, so nothing reaches them without this."""
+        if labels.dtype != np.int8 or labels.shape != (self.n_nodes,):
+            raise ValueError(
+                f"Expected {self.n_nodes} int8 labels, got {labels.dtype} of shape {labels.shape}."
             )
+        if labels.view(np.uint8).max() >= self.n_states:
+            raise ValueError(f"Labels must be state numbers from 0 to {self.n_states - 1}.")
 
-        return sum(_run_blocks(bond, self._edges, rng))
+    def discords(self, labels: np.ndarray) -> np.ndarray:
+        """Each coupling's discord."""
+        if labels.shape != (self.n_nodes,):
+            self.check(labels)
+        found = np.zeros(len(self.parts))
+        for row, c in enumerate(self.stored):
+            for first, second, weights in self.edge_blocks:
+                found[c] += edge_discord(first, second, weights[row], labels)
+        if len(self.stored) < len(found):
+            sizes = class_sizes(labels, self.n_states)
+            for c in np.flatnonzero(self.complete_weights):
+                found[c] = complete_discord(sizes, self.n_nodes, self.complete_weights[c])
+        return found
 
+    def summary(self, labels: np.ndarray, discords: np.ndarray | None = None) -> np.ndarray:
+        """Each coupling's satisfied share of its weight, and the class sizes from the largest."""
+        discords = self.discords(labels) if discords is None else discords
+        agreement = 1 - discords / np.maximum(self.total_weights, 1e-300)
+        return np.concatenate([agreement, np.sort(class_sizes(labels, self.n_states))[::-1]])
 
-class CompleteSweeper(Sweeper):
-    """For an equal-weight complete graph, through the number of nodes in each state."""
+    @cached_property
+    def ground_state(self) -> np.ndarray | None:
+        """Labels 0 and 1 that violate no edge, or None if the weights are frustrated."""
+        n = self.n_nodes
+        if self.is_attracting:
+            return np.zeros(n, np.int8)
+        if self.complete_weights.any():
+            return None
+        # Node i stands for "i is 0" and node n + i for "i is 1"; edges join what must hold together.
+        same, other = (
+            sum(sign * part._matrix() > 0 for part in self.parts) for sign in (1.0, -1.0)
+        )
+        cover = sparse.block_array([[same, other], [other, same]])
+        component = csgraph.connected_components(cover, directed=False)[1]
+        if (component[:n] == component[n:]).any():
+            return None
+        return (component[:n] > component[n:]).astype(np.int8)
 
-    def __init__(self, coupling: Coupling, weight: float) -> None:
-        super().__init__(coupling)
-        self._weight = weight
+    @property
+    def is_frustrated(self) -> bool:
+        """Repelling edges are harmless only with two states, and if all can be satisfied."""
+        return not self.is_attracting and (self.n_states > 2 or self.ground_state is None)
 
-    def energy(self, labels: np.ndarray) -> float:
-        counts = np.bincount(labels)
-        agreeing = int(counts @ (counts - 1)) // 2
-        pairs = self.n_nodes * (self.n_nodes - 1) // 2
-        return self._weight * (pairs - agreeing if self._weight > 0 else -agreeing)
+    @cached_property
+    def site_cost(self) -> float:
+        """Rough nanoseconds for a sweep of the sites, calls from Python included."""
+        per_state = 1.0 if self.common_weight else 4.0
+        return 5000 + (2 + per_state * self.n_states) * self.n_nodes + 0.7 * self.matrix.nnz
 
-    def agreement(self, labels: np.ndarray, n_states: int) -> np.ndarray:
-        member = labels == np.arange(n_states)[:, None]
-        return self._weight * (member.sum(axis=1, keepdims=True) - member)
-
-    def agreement_at(self, labels: np.ndarray, n_states: int, node: int) -> np.ndarray:
-        return self._weight * np.bincount(np.delete(labels, node), minlength=n_states)
-
-    def _update_sites(
-        self, labels: np.ndarray, strength: float, potentials: np.ndarray, rng: Generator
-    ) -> None:
-        gibbs.update_complete(labels, strength * self._weight, potentials, next_seed(rng))
-
-    def _bond(
-        self, labels: np.ndarray, n_states: int, strength: float, parent: np.ndarray, rng: Generator
-    ) -> float:
-        if self._weight > 0:
-            rate = strength * self._weight
-            swendsen_wang.bond_complete(labels, n_states, rate, parent, next_seed(rng))
-        else:  # repelling bonds would join nearly everything, so shift all the labels together
-            parent[:] = 0
-        return 0.0
-
-
-@lru_cache(maxsize=8)
-def sweeper_for(coupling: Coupling) -> Sweeper:
-    weight = coupling.complete_weight
-    return SparseSweeper(coupling) if weight is None else CompleteSweeper(coupling, weight)
+    @cached_property
+    def cluster_cost(self) -> float:
+        """The same for a sweep of the clusters."""
+        per_edge = 2.0 if self.matrix.nnz < 40 * self.n_nodes else 0.5
+        return 10_000 + (5 + 3.0 * self.n_states) * self.n_nodes + per_edge * self.matrix.nnz

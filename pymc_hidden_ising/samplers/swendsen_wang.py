@@ -12,6 +12,8 @@ import math
 import numpy as np
 
 from pymc_hidden_ising._base.jit import exp_nonpositive, inline, kernel, larger
+from pymc_hidden_ising.samplers.discord import is_violated
+from pymc_hidden_ising.samplers.node_terms import column_of
 from pymc_hidden_ising.samplers.randomness import (
     add_noise,
     best_state,
@@ -39,21 +41,6 @@ def _unite(parent: np.ndarray, a: int, b: int) -> None:
     parent[root_a] = parent[root_b] = parent[a] = parent[b] = root
 
 
-@inline
-def _is_satisfied(label_a: int, label_b: int, weight: float) -> bool:
-    return (label_a == label_b) == (weight > 0)
-
-
-@kernel
-def energy(first: np.ndarray, second: np.ndarray, weights: np.ndarray, labels: np.ndarray) -> float:
-    """The total |weight| of the violated edges."""
-    total = 0.0
-    for edge in range(len(first)):
-        violated = not _is_satisfied(labels[first[edge]], labels[second[edge]], weights[edge])
-        total += abs(weights[edge]) * violated
-    return total
-
-
 @kernel
 def bond_edges(
     first: np.ndarray,
@@ -70,11 +57,13 @@ def bond_edges(
     Returns the bonds' total |weight| less its expectation, or 0 where bonds are rare.
     """
     rate = strength * max_weight
+    if not rate:
+        return 0.0
     if rate < SKIP_BELOW:
         edge = failures_before_success(rate, uniform(seed, -1))
         while edge < len(first):
             share = math.expm1(-strength * abs(weights[edge])) / math.expm1(-rate)
-            satisfied = _is_satisfied(labels[first[edge]], labels[second[edge]], weights[edge])
+            satisfied = not is_violated(labels[first[edge]], labels[second[edge]], weights[edge])
             if satisfied and uniform(seed, 2 * edge) < share:
                 _unite(parent, first[edge], second[edge])
             edge += 1 + failures_before_success(rate, uniform(seed, 2 * edge + 1))
@@ -101,24 +90,23 @@ def bond_edges(
 
 
 @kernel
-def energy_and_surplus(
+def cluster_surplus(
     first: np.ndarray,
     second: np.ndarray,
     weights: np.ndarray,
     labels: np.ndarray,
     clusters: np.ndarray,
     n_states: int,
-) -> tuple[float, float]:
-    """The energy after uniform shifts of these clusters, and its excess over its expectation."""
-    total, surplus = 0.0, 0.0
+) -> float:
+    """The discord after uniform shifts of these clusters, less its expectation."""
+    surplus = 0.0
     for edge in range(len(first)):
         a, b, weight = first[edge], second[edge], weights[edge]
-        cost = abs(weight) * (not _is_satisfied(labels[a], labels[b], weight))
-        total += cost
+        cost = abs(weight) * is_violated(labels[a], labels[b], weight)
         surplus += (clusters[a] != clusters[b]) * (
             cost - larger(weight, 0.0) + weight * (1 / n_states)
         )
-    return total, surplus
+    return surplus
 
 
 @kernel
@@ -158,13 +146,18 @@ def _shifted(label: int, shift: int, n_states: int) -> int:
 
 @kernel
 def shift_clusters(
-    parent: np.ndarray, labels: np.ndarray, potentials: np.ndarray, flat: bool, seed: int
+    parent: np.ndarray,
+    labels: np.ndarray,
+    potentials: np.ndarray,
+    columns: np.ndarray,
+    flat: bool,
+    seed: int,
 ) -> None:
     """Draw and apply each cluster's shift, and leave the clusters' numbers in `parent`.
 
     `flat` says that the potentials favour no state.
     """
-    n_states, n = potentials.shape
+    (n_states, n_columns), n = potentials.shape, len(labels)
     # Replace each parent by the number of its cluster, which that parent has already got.
     n_clusters = 0
     for node in range(n):
@@ -178,9 +171,10 @@ def shift_clusters(
     else:
         scores = np.zeros((n_clusters, n_states))
         for node in range(n):
+            column = column_of(node, columns, n_columns)
             for shift in range(n_states):
                 state = _shifted(labels[node], shift, n_states)
-                scores[parent[node], shift] += potentials[state, node]
+                scores[parent[node], shift] += potentials[state, column]
         add_noise(scores, seed, 0)
         for cluster in range(n_clusters):
             shifts[cluster] = best_state(scores, cluster)

@@ -1,8 +1,9 @@
-"""log Z, its derivatives, and draws of labels.
+"""log Z, its derivatives, exact draws and the best labelling.
 
 Every solver works on one canonical form, in which no edge's factor exceeds 1:
 
-    Z = Σ_z exp(-strength · energy(z) + Σ_i potentials[z_i, i])
+    Z = Σ_z exp(-Σ_c strengths[c] · discord_c(z) + Σ_i potentials[z_i, i])
 
-The energy is the total |weight| of the violated edges. `Convention` maps Ising and Potts to it.
+A coupling's discord is the total |weight| of its violated edges. `Convention` maps Ising and Potts
+to this form.
 """

@@ -1,27 +1,35 @@
-"""Loopy belief propagation and the Bethe approximation to log Z. Exact on trees."""
+"""Loopy belief propagation and the Bethe approximation to log Z. Exact on trees.
+
+Under a strong coupling the messages have several fixed points, one for each phase. Taking the best
+would put a kink into log Z wherever two trade places, as at a field of 0. So their Zs are added.
+"""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numba
 import numpy as np
-from scipy import sparse
 
-from pymc_hidden_ising._base.jit import inline
+from pymc_hidden_ising._base.jit import inline, is_finite
+from pymc_hidden_ising.graphs.matrices import reverse_entries
+from pymc_hidden_ising.graphs.weights import Weights, joint_entries
+from pymc_hidden_ising.samplers.node_terms import scale_potentials
 from pymc_hidden_ising.solvers.interface import (
     NOT_CONVERGED,
     SOLVED,
     Solver,
+    as_arrays,
     finish,
-    per_state_and_node,
     section,
 )
-from pymc_hidden_ising.solvers.messages import across_edge, edge_factors, scale_potentials
+from pymc_hidden_ising.solvers.sum_product import across_edge, combine, edge_factors, split_discord
 
 _MAX_SWEEPS = 2000
 _DAMP_FROM = 100  # damping slows the easy cases, so it starts only if they have not finished
 _TOLERANCE = 1e-10
 _MAX_EDGE_STRENGTH = 200.0  # beyond it, products of messages can underflow
+_INDPTR, _INDICES, _REVERSE = range(3)  # the sections of the packed integers
 
 
 @inline
@@ -84,17 +92,18 @@ def _propagate(
 
 
 @inline
-def _free_energy(
+def _log_z_and_discord(
     graph: tuple,
     weights: np.ndarray,
     edges: np.ndarray,
     factors: np.ndarray,
     incoming: np.ndarray,
     beliefs: np.ndarray,
+    violated: np.ndarray,
 ) -> tuple[float, float]:
-    """The Bethe log Z, less the potentials' scale, and the mean energy under the edge beliefs."""
+    """The Bethe log Z, less the potentials' scale, and the mean discord under the edge beliefs."""
     (indptr, indices, reverse), (n_states, n) = graph, factors.shape
-    log_z, energy, cavity = 0.0, 0.0, np.empty((n_states, 2))
+    log_z, discord, cavity = 0.0, 0.0, np.empty((n_states, 2))
     for node in range(n):
         log_scale, total = _update_belief(factors, incoming, indptr, node, beliefs)
         log_z += log_scale + math.log(total)
@@ -110,49 +119,91 @@ def _free_energy(
                     )
                 log_z += math.log(same + other)
                 weight = weights[entry]
-                energy += abs(weight) * (other if weight > 0 else same) / (same + other)
-    return log_z, energy
+                chance = (other if weight > 0 else same) / (same + other)
+                discord += abs(weight) * chance
+                if len(violated):
+                    violated[entry] = violated[reverse[entry]] = chance
+    return log_z, discord
 
 
-def _entry(
-    integers: Any, reals: Any, strength: float, inputs: Any, outputs: Any, scalars: Any
-) -> int:
-    potentials, marginals = (
-        per_state_and_node(inputs, integers),
-        per_state_and_node(outputs, integers),
-    )
-    graph = (section(integers, 0), section(integers, 1), section(integers, 2))
-    weights, (n_states, n) = numba.carray(reals, len(graph[1])), potentials.shape
-    factors, beliefs = np.empty((n_states, n)), np.empty((n_states, n))
-    log_scale = scale_potentials(potentials, factors)
-    if not np.isfinite(log_scale + strength):
-        return finish(np.nan, np.nan, potentials, marginals, scalars)
+@inline
+def _has_one_fixed_point(graph: tuple, edges: np.ndarray) -> bool:
+    """Whether messages contract (Mooij and Kappen, 2007)."""
+    indptr, previous, gain = graph[0], -1.0, 0.0
+    for node in range(len(indptr) - 1):
+        total, weakest = 0.0, 1.0
+        for entry in range(indptr[node], indptr[node + 1]):
+            penalty = edges[entry, 0] * edges[entry, 1]
+            if penalty != previous:
+                previous, gain = penalty, (1 - penalty) / (1 + penalty)
+            total, weakest = total + gain, min(weakest, gain)
+        if total - weakest >= 1:
+            return False
+    return True
+
+
+@inline
+def _add_phases(
+    found: np.ndarray, beliefs: np.ndarray, marginals: np.ndarray, results: np.ndarray
+) -> float:
+    """Mix fixed points by their Z. Rows of `found` are [log Z, *discords], and copies share."""
+    count, n_states, n = len(found), beliefs.shape[1], beliefs.shape[2]
+    shares, top, total = np.empty(count), -np.inf, 0.0
+    for a in range(count):
+        top = max(top, found[a, 0])
+    for a in range(count):
+        copies = 1.0
+        for b in range(count):
+            distance = 0.0
+            for k in range(n_states * (a != b)):
+                for node in range(n):
+                    distance += (beliefs[a, k, node] - beliefs[b, k, node]) ** 2
+            copies += math.exp(-distance) * (a != b)
+        shares[a] = math.exp(found[a, 0] - top) / copies
+        total += shares[a]
+    marginals.fill(0.0)
+    results.fill(0.0)
+    for a in range(count):
+        for index in range(len(results)):
+            results[index] += shares[a] / total * found[a, index]
+        for k in range(n_states):
+            for node in range(n):
+                marginals[k, node] += shares[a] / total * beliefs[a, k, node]
+    return top + math.log(total)
+
+
+def _entry(integers: Any, reals: Any, given: Any, inputs: Any, outputs: Any, scalars: Any) -> int:
+    strengths, potentials, marginals, results = as_arrays(integers, given, inputs, outputs, scalars)
+    graph = (section(integers, _INDPTR), section(integers, _INDICES), section(integers, _REVERSE))
+    each, (n_states, n) = numba.carray(reals, (len(strengths), len(graph[1]))), potentials.shape
+    weights, strength, shared, violated = combine(each, strengths)
+    factors = np.empty((n_states, n))
+    log_scale = scale_potentials(potentials, factors) + shared / 2  # each edge has two entries
+    if not is_finite(log_scale + strength):
+        return finish(np.nan, potentials, marginals, results)
     edges, in_range = np.empty((len(weights), 2)), True
     for entry in range(len(weights)):
         cap = _MAX_EDGE_STRENGTH / abs(weights[entry])
         edges[entry, 0], edges[entry, 1] = edge_factors(min(strength, cap), weights[entry])
         in_range &= strength <= cap
 
-    # Without a field that varies, even messages are a fixed point even where an ordered one is
-    # better. So that case is also started from the order that the field favours.
-    varies, favoured = False, 0
-    for k in range(n_states):
-        favoured = k if factors[k, 0] > factors[favoured, 0] else favoured
-        for node in range(n):
-            varies |= factors[k, node] != factors[k, 0]
-    best = (False, -np.inf, np.nan)
-    for start in range(1 if varies else 2):
+    # Messages start even, and then leaning toward each state in turn.
+    n_starts, count = 1 if _has_one_fixed_point(graph, edges) else 1 + n_states, 0
+    found, beliefs = np.empty((n_starts, len(results))), np.empty((n_starts, n_states, n))
+    for start in range(n_starts):
         incoming = np.full((n_states, len(weights)), 0.01 if start else 1.0)
-        incoming[favoured] = 1.0
-        converged = _propagate(graph, edges, factors, incoming, beliefs)
-        log_z, energy = _free_energy(graph, weights, edges, factors, incoming, beliefs)
-        if (converged, log_z - 1e-12 * n) > best[:2]:
-            best = (converged, log_z, energy)
-            for k in range(n_states):
-                for node in range(n):
-                    marginals[k, node] = beliefs[k, node]
-    finish(log_scale + best[1], best[2], potentials, marginals, scalars)
-    return SOLVED if best[0] and in_range else NOT_CONVERGED
+        incoming[start - 1] = 1.0
+        converged = _propagate(graph, edges, factors, incoming, beliefs[count])
+        found[count, 0], discord = _log_z_and_discord(
+            graph, weights, edges, factors, incoming, beliefs[count], violated
+        )
+        split_discord(each, weights, violated, discord, found[count, 1:])
+        count += converged
+    log_z = _add_phases(found[: max(count, 1)], beliefs, marginals, results)
+    for c in range(len(strengths) * (len(strengths) > 1)):
+        results[1 + c] /= 2
+    finish(log_scale + log_z, potentials, marginals, results)
+    return SOLVED if count and in_range else NOT_CONVERGED
 
 
 class BetheSolver(Solver):
@@ -162,7 +213,14 @@ class BetheSolver(Solver):
     entry = staticmethod(_entry)
     may_not_converge = True
 
-    def __init__(self, matrix: sparse.csr_array, n_states: int) -> None:
-        reverse = np.argsort(matrix.indices, kind="stable")  # where entry (i, j) finds (j, i)
-        sections = [matrix.indptr, matrix.indices, reverse]
-        super().__init__(matrix.shape[0], n_states, sections, matrix.data)
+    def __init__(self, parts: Sequence[Weights], n_states: int) -> None:
+        matrix, weights = joint_entries(parts)
+        sections = {
+            _INDPTR: matrix.indptr,
+            _INDICES: matrix.indices,
+            _REVERSE: reverse_entries(matrix),
+        }
+        super().__init__(matrix.shape[0], n_states, len(parts), sections, weights)
+
+    def __str__(self) -> str:
+        return "the Bethe approximation"

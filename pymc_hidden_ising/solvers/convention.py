@@ -47,6 +47,10 @@ class Convention:
         attracting, repelling = coupling.weight_totals
         return attracting + repelling if self.is_ising else attracting
 
+    def check_size(self, n_labels: int) -> None:
+        count = n_labels * self.n_states
+        check_count(count, "The number of nodes times states", maximum=MAX_POTENTIALS)
+
     def check_field_shape(self, shape: tuple[int | None, ...], n_nodes: int) -> None:
         """Check the trailing axes. None stands for a length that is not known yet."""
         if self.is_ising:
@@ -79,7 +83,7 @@ class Convention:
         """A checked field as potentials of shape (..., K, n)."""
         batch = field.shape[: -self.field_ndim]
         shape = (*batch, self.n_states, n_nodes)
-        check_count(math.prod(shape), "The number of nodes times states", maximum=MAX_POTENTIALS)
+        self.check_size(math.prod(batch) * n_nodes)
         if self.is_ising:
             signs = np.array([[-1.0], [1.0]])
             return np.multiply(signs, np.atleast_1d(field)[..., None, :], out=np.empty(shape))

@@ -1,8 +1,8 @@
 """What every solver offers, in Python and as a C function.
 
-A solver is a compiled entry point plus a plan: two flat arrays that describe the graph. NumPy
-callers and PyTensor's Numba backend both go through that one entry point, so a kernel is
-compiled once, whatever the graph, the data or the model around it.
+A solver is a compiled entry point plus a packed graph: one flat array of integers and one of
+reals. NumPy callers and PyTensor's Numba backend both go through that one entry point, so a kernel
+is compiled once, whatever the graph, the data or the model around it.
 """
 
 import ctypes
@@ -14,29 +14,31 @@ from typing import Any, ClassVar, NamedTuple
 import numba
 import numpy as np
 
-from pymc_hidden_ising._base.jit import OPTIONS, inline
+from pymc_hidden_ising._base.jit import OPTIONS, inline, is_finite
 from pymc_hidden_ising._base.messages import warn
 
 OUT_OF_MEMORY, SOLVED, NOT_CONVERGED = 0, 1, 2  # a C function that raises returns 0
+#: The packed integers begin with these, and then the bounds of each solver's own sections.
+N_NODES, N_STATES, N_COUPLINGS, _BOUNDS = range(4)
 
 NO_MEMORY = "The solver's tables do not fit in memory. Use solver='sample'."
-WRONG_SHAPE = "The data and the field must have one entry for each node of the coupling."
-
-_DOUBLES = numba.types.CPointer(numba.float64)
-#: status = entry(plan integers, plan reals, strength, potentials, marginals, [log_z, energy])
-ENTRY_SIGNATURE = numba.int32(
-    numba.types.CPointer(numba.int32), _DOUBLES, numba.float64, _DOUBLES, _DOUBLES, _DOUBLES
+WRONG_SHAPE = (
+    "The data and the field must have one entry for each node, and beta one for each coupling."
 )
-_POINTER = ctypes.c_void_p
-_C_ENTRY = ctypes.CFUNCTYPE(ctypes.c_int32, _POINTER, _POINTER, ctypes.c_double, *[_POINTER] * 3)
+
+#: status = entry(integers, reals, strengths, potentials, marginals, [log_z, *discords])
+ENTRY_SIGNATURE = numba.int32(
+    numba.types.CPointer(numba.int32), *[numba.types.CPointer(numba.float64)] * 5
+)
+_C_ENTRY = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 6)
 
 
 class Solution(NamedTuple):
-    """log Z, its gradient in the potentials, and minus its derivative in the strength."""
+    """log Z, its gradient in the potentials, and minus its gradient in the strengths."""
 
     log_z: float
     marginals: np.ndarray
-    energy: float
+    discords: np.ndarray
 
 
 @cache
@@ -55,31 +57,36 @@ def report(status: int) -> None:
         warn(
             "Belief propagation did not converge, so this value and its gradient are unreliable. "
             "That happens near a critical beta, and with frustrated or very strong couplings. "
-            "Use solver='auto'."
+            "The exact posterior comes from solver='sample' in a model."
         )
 
 
-def checked_potentials(integers: np.ndarray, potentials: np.ndarray) -> np.ndarray:
+def checked_inputs(integers: np.ndarray, strengths: Any, potentials: np.ndarray) -> tuple:
     """The kernels do not check their indices, so nothing reaches them without this."""
-    if potentials.shape != (integers[1], integers[0]):
+    strengths = np.array(strengths, np.float64, ndmin=1)
+    expected = (integers[N_STATES], integers[N_NODES]), (integers[N_COUPLINGS],)
+    if (potentials.shape, strengths.shape) != expected:
         raise ValueError(WRONG_SHAPE)
-    return np.require(potentials, np.float64, ["C", "W"])
+    return strengths, np.require(potentials, np.float64, ["C", "W"])
 
 
 class Solver:
-    """Prepared once per coupling. Potentials have shape (K, n) and may be -inf."""
+    """Prepared once per graph. Potentials have shape (K, n) and may be -inf."""
 
     name: ClassVar[str]
     entry: ClassVar[Any]
     may_not_converge: ClassVar[bool] = False
 
-    def __init__(self, n_nodes: int, n_states: int, sections: list[Any], reals: Any) -> None:
-        """Pack the plan: n, K, the bounds of each section of integers, then the sections."""
+    def __init__(
+        self, n_nodes: int, n_states: int, n_couplings: int, sections: dict[int, Any], reals: Any
+    ) -> None:
+        """`sections` are keyed by the solver's own names for 0, 1, 2 and so on."""
         self.n_nodes, self.n_states = n_nodes, n_states
-        bounds = np.cumsum([len(sections) + 3, *map(len, sections)])
-        parts: list[Any] = [[n_nodes, n_states], bounds, *sections]
+        arrays = [sections[name] for name in range(len(sections))]
+        bounds = np.cumsum([_BOUNDS + len(arrays) + 1, *map(len, arrays)])
+        parts: list[Any] = [[n_nodes, n_states, n_couplings], bounds, *arrays]
         self.integers = np.concatenate(parts, dtype=np.int32, casting="unsafe")
-        self.reals = np.array(reals, dtype=np.float64)
+        self.reals = np.array(reals, dtype=np.float64).reshape(-1)
 
     @classmethod
     def address(cls) -> int:
@@ -88,24 +95,17 @@ class Solver:
 
     @classmethod
     def call(
-        cls, integers: np.ndarray, reals: np.ndarray, strength: float, potentials: np.ndarray
+        cls, integers: np.ndarray, reals: np.ndarray, strengths: Any, potentials: np.ndarray
     ) -> Solution:
-        """Run the entry point on a plan."""
-        potentials = checked_potentials(integers, potentials)
-        marginals, scalars = np.empty(potentials.shape), np.empty(2)
-        status = _compiled(cls.entry)[1](
-            integers.ctypes.data,
-            reals.ctypes.data,
-            float(strength),
-            potentials.ctypes.data,
-            marginals.ctypes.data,
-            scalars.ctypes.data,
-        )
-        report(status)
-        return Solution(float(scalars[0]), marginals, float(scalars[1]))
+        """Run the entry point on a packed graph."""
+        strengths, potentials = checked_inputs(integers, strengths, potentials)
+        marginals, scalars = np.empty(potentials.shape), np.empty(1 + len(strengths))
+        arrays = integers, reals, strengths, potentials, marginals, scalars
+        report(_compiled(cls.entry)[1](*[array.ctypes.data for array in arrays]))
+        return Solution(float(scalars[0]), marginals, scalars[1:])
 
-    def solve(self, strength: float, potentials: np.ndarray) -> Solution:
-        return self.call(self.integers, self.reals, strength, potentials)
+    def solve(self, strengths: Any, potentials: np.ndarray) -> Solution:
+        return self.call(self.integers, self.reals, strengths, potentials)
 
 
 class ExactSolver(Solver, ABC):
@@ -114,7 +114,7 @@ class ExactSolver(Solver, ABC):
 
     @abstractmethod
     def draw(
-        self, strength: float, potentials: np.ndarray, rng: np.random.Generator, size: int = 1
+        self, strengths: Any, potentials: np.ndarray, rng: np.random.Generator, size: int = 1
     ) -> np.ndarray:
         """Independent exact draws, as int8 state numbers of shape (size, n)."""
 
@@ -127,23 +127,31 @@ def no_distribution() -> ValueError:
 
 
 @inline
-def section(integers: Any, number: int) -> np.ndarray:
-    """One array of a packed plan."""
-    return numba.carray(integers, integers[number + 3])[integers[number + 2] :]
+def section(integers: Any, name: int) -> np.ndarray:
+    """One array of a packed graph."""
+    return numba.carray(integers, integers[_BOUNDS + name + 1])[integers[_BOUNDS + name] :]
 
 
 @inline
-def per_state_and_node(values: Any, integers: Any) -> np.ndarray:
-    return numba.carray(values, (np.int64(integers[1]), np.int64(integers[0])))
+def as_arrays(integers: Any, strengths: Any, inputs: Any, outputs: Any, scalars: Any) -> tuple:
+    """An entry point's pointers as strengths, potentials, marginals and [log_z, *discords]."""
+    shape = np.int64(integers[N_STATES]), np.int64(integers[N_NODES])
+    n_couplings = np.int64(integers[N_COUPLINGS])
+    return (
+        numba.carray(strengths, n_couplings),
+        numba.carray(inputs, shape),
+        numba.carray(outputs, shape),
+        numba.carray(scalars, n_couplings + 1),
+    )
 
 
 @inline
-def finish(
-    log_z: float, energy: float, potentials: np.ndarray, marginals: np.ndarray, scalars: Any
-) -> int:
-    """Store the results. Kernels give NaN for a node with no possible state; that means Z = 0."""
-    if not np.isfinite(log_z):
-        log_z = energy = np.nan
+def finish(log_z: float, potentials: np.ndarray, marginals: np.ndarray, results: np.ndarray) -> int:
+    """Store log Z. Kernels give NaN for a node with no possible state; that means Z = 0."""
+    if not is_finite(log_z):
+        log_z = np.nan
+        for index in range(len(results)):
+            results[index] = np.nan
         for node in range(potentials.shape[1]):
             impossible = True
             for k in range(len(potentials)):
@@ -151,5 +159,5 @@ def finish(
                 marginals[k, node] = np.nan
             if impossible:
                 log_z = -np.inf
-    scalars[0], scalars[1] = log_z, energy
+    results[0] = log_z
     return SOLVED

@@ -10,7 +10,7 @@ from scipy import stats
 from scipy.special import logsumexp
 
 import pymc_hidden_ising as pmhi
-from tests.cases import SMALL_GRAPHS, model_logp, value_of
+from tests.cases import SMALL_GRAPHS, joint_of, log_joint, model_logp, value_of
 from tests.reference import assert_follows, enumerate_labels, log_likelihood
 
 GRAPH = SMALL_GRAPHS["triangles_and_island"]
@@ -72,11 +72,17 @@ def test_the_likelihood_matches_enumeration(emission, missing, solver):
         assert not model.free_RVs
         found = model_logp(model)
     else:
-        assert [(rv.name, rv.dtype) for rv in model.free_RVs] == [("x_labels", "int8")]
-        logp = model.compile_logp(mode="FAST_COMPILE")
-        assert np.isfinite(logp(model.initial_point()))
-        labellings = np.array(list(itertools.product([-1, 1], repeat=6)), np.int8)
-        found = logsumexp([logp({"x_labels": labels}) for labels in labellings])
+        assert [rv.name for rv in model.free_RVs] == ["x_summary"]
+        joint = joint_of(model)
+        found = logsumexp(
+            [log_joint(joint, states) for states in itertools.product([0, 1], repeat=6)]
+        )
+        found -= np.log(
+            sum(
+                np.exp(joint.kept[0].rows[0].prior_target(joint.kept[0].graph).log_weight(z))
+                for z in enumerate_labels(GRAPH, 0).states.astype(np.int8)
+            )
+        )
     assert found == pytest.approx(log_likelihood(GRAPH, 0.6, per_node(log_densities), 0.2))
 
 
@@ -231,7 +237,7 @@ NAMED = pmhi.Coupling(GRAPH.to_scipy(), nodes=list("abcdef"))
         (GRAPH, {"observed": np.ones((2, 6))}, "Transpose"),
         (GRAPH, {"observed": COUNTS + 0.5}, "whole number"),
         (GRAPH, {"observed": [0, 1, np.inf, 0, 0, 0]}, "infinite"),
-        (GRAPH, {"observed": pd.Series(COUNTS).sort_values()}, r"table.loc\[coupling.nodes\]"),
+        (GRAPH, {"observed": pd.Series(COUNTS).sort_values()}, r"coupling.align"),
         (GRAPH, {"observed": pd.Series(COUNTS, list("012345"))}, "only in type"),
         (NAMED, {"observed": pd.Series(COUNTS, list("abcdfe"))}, "another order"),
         (NAMED, {"observed": pd.Series(COUNTS, list("abcdez"))}, "Unknown ids.*'z'"),
@@ -277,7 +283,7 @@ def test_auto_sums_out_narrow_graphs_samples_wide_ones_and_says_so(caplog):
             pmhi.HiddenIsingNormal(
                 name, pmhi.graphs.lattice(shape), 0.3, 1.0, observed=np.ones(np.prod(shape))
             )
-    assert [rv.name for rv in model.free_RVs] == ["costly_labels", "wide_labels"]
+    assert [rv.name for rv in model.free_RVs] == ["costly_summary", "wide_summary"]
     assert "narrow: using solver='exact'" in caplog.text
     assert "too wide" in caplog.text
 

@@ -11,7 +11,7 @@ import pytest
 from scipy import stats
 
 import pymc_hidden_ising as pmhi
-from tests.cases import draws_of, model_logp, sample, signed_graph
+from tests.cases import draws_of, model_logp, posterior_from, sample, signed_graph
 from tests.reference import Z, assert_chain_mean, log_likelihood
 
 GRAPH = pmhi.Coupling(pmhi.graphs.lattice((2, 4)).to_scipy(), nodes=list("abcdefgh"))
@@ -129,7 +129,11 @@ def test_do_and_observe_turn_a_generative_model_into_a_fitted_one(solver):
         pmhi.log_partition(GRAPH, 0.4).mean_energy,
     )
     if solver == "sample":
-        np.testing.assert_array_equal(prior["x_labels"][0], spins)
+        sizes = np.sort([(spins == spin).sum(axis=1) for spin in (-1, 1)], axis=0)[::-1].T
+        agreement = (
+            1 + np.einsum("si,ij,sj->s", spins, GRAPH.to_scipy().toarray(), spins) / 20
+        ) / 2
+        np.testing.assert_allclose(prior["x_summary"][0], np.c_[agreement, sizes])
     assert_exact_posterior(sample(500, model=pm.observe(generative, {"x": X})))
 
 
@@ -138,8 +142,10 @@ def test_models_print_draw_and_pickle(solver):
     model = build(solver)
     assert "theta -> x" in pm.model_to_graphviz(model).source
     assert "HiddenIsing" in model.str_repr()
-    point = model.initial_point()
-    assert model_logp(pickle.loads(cloudpickle.dumps(model)), point) == model_logp(model, point)
+    idata, copy = posterior_from(theta=[[0.8]]), pickle.loads(cloudpickle.dumps(model))
+    assert pmhi.label_probabilities(idata, model=copy).equals(
+        pmhi.label_probabilities(idata, model=model)
+    )
 
 
 @pytest.mark.parametrize("solver", ["exact", "sample"])
@@ -179,4 +185,4 @@ def test_ctrl_c_keeps_the_draws_so_far():
             raise KeyboardInterrupt
 
     idata = sample(10**5, 100, model=build("sample"), chains=1, callback=interrupt)
-    assert 50 <= idata["posterior"]["x_labels"].sizes["draw"] <= 52
+    assert 50 <= idata["posterior"]["x_summary"].sizes["draw"] <= 52

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from pymc_hidden_ising import graphs
+from pymc_hidden_ising import ReliabilityWarning, graphs
 from tests.reference import Z
 
 
@@ -60,7 +60,8 @@ def test_nearest_neighbors_is_the_symmetrised_brute_force_graph(rng):
     np.testing.assert_array_equal(
         graphs.nearest_neighbors(points, 3).to_scipy().toarray(), near | near.T
     )
-    assert graphs.nearest_neighbors(np.zeros((9, 2)), 2).to_scipy().sum(axis=1).min() >= 2
+    with pytest.warns(ReliabilityWarning, match="groups="):
+        assert graphs.nearest_neighbors(np.zeros((9, 2)), 2).to_scipy().sum(axis=1).min() >= 2
 
 
 @pytest.mark.parametrize(

@@ -54,8 +54,8 @@ def test_variances_match_their_limits_without_bias_on_both_sides_of_one(build):
 def test_the_exact_mle_beats_iid_on_pairs():
     found = study(graphs.pairs(2000), [2.0], 0.5, ["iid", "mle"], 1000).isel(beta=0)
     assert_meets_limits(found)
-    assert found["scaled_variance"].sel({"method": "mle"}) < 0.85 * found["scaled_variance"].sel(
-        {"method": "iid"}
+    assert found["scaled_variance"].sel(estimator="mle") < 0.85 * found["scaled_variance"].sel(
+        estimator="iid"
     )
 
 
@@ -118,9 +118,7 @@ def test_the_plot_draws_points_over_limits():
     found = study(graphs.curie_weiss(200), [1.5, 0.5], 1.0, ["iid", "mean_field"], 20)
     heights = [line.get_ydata().tolist() for line in pmhi.plot_efficiency(found).axes[0].lines]
     for name in ("limiting_variance", "scaled_variance"):
-        assert (
-            found[name].sel({"method": "mean_field"}).sortby("beta").to_numpy().tolist() in heights
-        )
+        assert found[name].sel(estimator="mean_field").sortby("beta").to_numpy().tolist() in heights
 
 
 def test_an_invalid_method_is_refused_before_any_work():

@@ -1,12 +1,20 @@
+import re
+
 import numpy as np
+import pymc as pm
 import pytest
+from scipy.special import gammaln, logsumexp
 
 import pymc_hidden_ising as pmhi
-from pymc_hidden_ising.solvers import path_sampling
-from pymc_hidden_ising.solvers.choice import exact_solver
-from pymc_hidden_ising.solvers.convention import ISING, Convention
-from tests.cases import signed_graph
+from pymc_hidden_ising.planning.prepared import prepare
+from tests.cases import value_of, widened
 from tests.reference import Z, torus_log_z
+
+
+def torus_table(side):
+    return prepare(pmhi.graphs.lattice((side, side), periodic=True), 2).table(
+        [1.0], np.zeros((2, 1))
+    )
 
 
 def shift_in_sds(table, exact, strength):
@@ -14,58 +22,71 @@ def shift_in_sds(table, exact, strength):
     h = 1e-3
     variance = (exact(strength + h) + exact(strength - h) - 2 * exact(strength)) / h**2
     sd = min(max(variance, 1e-6) ** -0.5, strength / 2)
-    errors = [table(strength + step) - exact(strength + step) for step in (-sd, sd)]
-    return abs(errors[1] - errors[0]) / 2
+    return (
+        abs(
+            table.change(strength - sd, strength + sd) - exact(strength + sd) + exact(strength - sd)
+        )
+        / 2
+    )
 
 
-def test_the_table_matches_the_closed_form_on_a_large_torus():
-    torus = pmhi.graphs.lattice((64, 64), periodic=True)
-    table = path_sampling.path_table(torus, ISING, np.zeros((2, 4096)))
+def test_the_table_matches_the_closed_form_on_a_torus():
+    table = torus_table(40)
 
     def exact(strength):
-        return torus_log_z(64, strength / 2) - strength * 4096
+        return torus_log_z(40, strength / 2) - strength * 1600
 
     for strength in (0.1, 0.5, 0.8, 0.86, 0.8814, 0.9, 1.0, 1.4, 2.0, 3.0):
         assert shift_in_sds(table, exact, strength) < 0.1
-        assert abs(table(strength) - exact(strength)) < Z * table.standard_error
-    assert table(0) == pytest.approx(4096 * np.log(2))
-    assert abs(table(2000) - np.log(2)) < Z * table.standard_error
+        log_z, error = table.log_z(strength)
+        assert abs(log_z - exact(strength)) < Z * error
+    assert table.log_z(0)[0] == pytest.approx(1600 * np.log(2))
+    log_z, error = table.log_z(2000)
+    assert abs(log_z - np.log(2)) < Z * error
 
 
-def test_the_table_handles_a_field_and_three_states(rng):
-    strip, potentials = pmhi.graphs.lattice((4, 30), diagonal=True), 0.3 * rng.normal(size=(3, 120))
-    table, solver = (
-        path_sampling.path_table(strip, Convention.potts(3), potentials),
-        exact_solver(strip, 3),
+def test_the_table_is_one_function_and_simulates_only_what_is_asked():
+    first, second = torus_table(24), torus_table(24)
+    local = first.change(1.3, 1.4)
+    assert min(t for t, _ in first._knots) >= 1
+    second.change(0.9, 2.5)
+    assert second.change(1.3, 1.4) == local
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_table_handles_class_shares_and_repulsion(sign):
+    graph = prepare(pmhi.Coupling(sign * pmhi.graphs.lattice((4, 30)).to_scipy()), 3)
+    potentials = np.array([[0.0], [0.1], [-0.2]]) + np.zeros(120)
+    table = graph.table([1.0], potentials)
+    for strength in (0.3, 0.8, 1.5):
+        assert shift_in_sds(table, lambda s: graph.exact.solve(s, potentials).log_z, strength) < 0.1
+
+
+@pytest.mark.parametrize("sd", [0.35, 2.0])
+@pytest.mark.parametrize("beta", [0.3, 0.75, 1.5])
+def test_a_density_under_a_varying_field_is_right_or_refused(sd, beta, rng):
+    narrow, field = pmhi.graphs.lattice((7, 45)), rng.normal(0, sd, 315)
+    right, wide = (
+        pm.logp(pmhi.Ising.dist(c, beta, field=field), np.ones(315, int))
+        for c in (narrow, widened(narrow))
     )
-    for strength in (0.2, 0.5, 0.8, 1.2):
-        assert shift_in_sds(table, lambda s: solver.solve(s, potentials).log_z, strength) < 0.1
+    try:
+        assert value_of(wide) == pytest.approx(value_of(right), abs=1)
+    except ValueError as error:
+        assert beta > 0.44
+        assert "cannot be assured from beta" in str(error)
 
 
-def test_the_table_is_right_for_repelling_potts_though_it_cannot_promise_so():
-    strip, flat = pmhi.Coupling(-pmhi.graphs.lattice((5, 30)).to_scipy()), np.zeros((3, 150))
-    with pytest.warns(pmhi.ReliabilityWarning, match="repel"):
-        table = path_sampling.path_table(strip, Convention.potts(3), flat)
-    for strength in (1.0, 2.5):
-        assert (
-            shift_in_sds(table, lambda s: exact_solver(strip, 3).solve(s, flat).log_z, strength)
-            < 0.1
-        )
-
-
-def test_a_short_run_to_one_strength_is_reproducible_and_honest_about_its_error():
-    arguments = (pmhi.graphs.lattice((40, 40), periodic=True), ISING, np.zeros((2, 1600)), 1.1)
-    table = path_sampling.path_table(*arguments)
-    assert path_sampling.path_table(*arguments) is table
-    path_sampling._cached.cache_clear()
-    assert path_sampling.path_table(*arguments)(1.1) == table(1.1)
-    assert abs(table(1.1) - (torus_log_z(40, 0.55) - 1.1 * 1600)) < Z * table.standard_error
-
-
-def test_doubtful_tables_say_so():
-    with pytest.warns(pmhi.ReliabilityWarning, match="frustrated"):
-        path_sampling.path_table(signed_graph(60, 0), ISING, np.zeros((2, 60)), 1.0)
-    with pytest.warns(pmhi.ReliabilityWarning, match="first-order"):
-        path_sampling.path_table(
-            pmhi.graphs.curie_weiss(600), Convention.potts(8), np.zeros((8, 600))
-        )
+@pytest.mark.parametrize("beta", [2.5, 3.3, 3.5, 4.5])
+def test_around_a_first_order_transition_a_density_is_right_or_inside_the_named_range(beta):
+    n = 600
+    sizes = np.arange(n + 1)
+    one = beta * sizes * (sizes - 1) / (2 * n) - gammaln(sizes + 1)
+    two = np.array([logsumexp(one[: m + 1] + one[m::-1]) for m in sizes])
+    exact = beta * (n - 1) / 2 - gammaln(n + 1) - logsumexp(two + two[::-1])
+    logp = pm.logp(pmhi.Potts.dist(pmhi.graphs.curie_weiss(n), beta, n_states=4), np.zeros(n, int))
+    try:
+        assert value_of(logp) == pytest.approx(exact, abs=1)
+    except ValueError as error:
+        low, high = re.search(r"assured from beta = ([\d.]+) to ([\d.]+)", str(error)).groups()
+        assert 2.6 < float(low) <= beta <= float(high) < 4.4

@@ -1,0 +1,70 @@
+"""All that leans on PyTensor's private parts, or that differs between its versions 2 and 3."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from pytensor.compile import SharedVariable
+from pytensor.graph.basic import Variable
+from pytensor.graph.op import Op
+from pytensor.graph.traversal import graph_inputs
+from pytensor.link.basic import Container
+
+# Ops by name, since the versions differ in which of these exist.
+SHAPES = {"Shape", "Shape_i"}
+GATHERS = {"AdvancedSubtensor", "AdvancedSubtensor1"}
+SCATTERS = {"IncSubtensor", "AdvancedIncSubtensor", "AdvancedIncSubtensor1"}
+#: These only copy elements of their first input.
+MOVERS = GATHERS | {
+    "Alloc",
+    "Assert",
+    "CheckAndRaise",
+    "DimShuffle",
+    "JoinDims",
+    "Repeat",
+    "Reshape",
+    "SpecifyShape",
+    "SplitDims",
+    "Subtensor",
+    "ViewOp",
+}
+#: These only name the axes of their input, or forget the names.
+RENAMERS = {"XTensorFromTensor", "TensorFromXTensor"}
+
+
+def op_name(op: Op | None) -> str:
+    """The name of an Op's class, or of the one that it applies over batch axes."""
+    return type(getattr(op, "core_op", op)).__name__
+
+
+class OpWithPullback(Op):
+    """PyTensor 2 calls `L_op`, and without it PyMC 5 would silently fall back on Slice."""
+
+    def L_op(self, inputs: list, outputs: list, cotangents: list) -> list:
+        return self.pullback(inputs, outputs, cotangents)
+
+    def pullback(self, inputs: list, outputs: list, cotangents: list) -> list:
+        raise NotImplementedError
+
+
+class _NanForMasked(Container):
+    def _store(self, value: Any) -> None:
+        if isinstance(value, np.ma.MaskedArray):
+            if not self.type.dtype.startswith("float"):
+                raise ValueError(f"Define pm.Data({self.name!r}) with floats, so it can hold NaN.")
+            value = value.astype(self.type.dtype).filled(np.nan)
+        Container.__set__(self, value)
+
+    data = value = property(Container.__get__, _store)
+
+
+def keep_missing_as_nan(graphs: Sequence[Variable]) -> None:
+    """Make every `pm.Data` behind the graphs hold NaN for missing values, now and later.
+
+    `pm.set_data` turns NaN into a masked array, whose mask a compiled function would ignore.
+    """
+    for root in graph_inputs(graphs):
+        is_data = isinstance(root, SharedVariable) and root.name and hasattr(root.type, "dtype")
+        if is_data and type(root.container) is Container:
+            root.container.__class__ = _NanForMasked
+            root.container.value = root.container.value

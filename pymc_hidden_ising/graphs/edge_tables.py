@@ -1,0 +1,115 @@
+"""Tables of edges: which columns hold the ends, and which the weight."""
+
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from pymc_hidden_ising._base.checks import as_floats
+from pymc_hidden_ising.graphs.matrices import check_size, symmetric_matrix
+from pymc_hidden_ising.graphs.nodes import as_index, as_text, locate, node_index, show
+
+_END_NAMES = [("source", "target"), ("from", "to"), ("focal", "neighbor")]
+
+
+def read_edgelist(
+    edges: Any,
+    nodes: Iterable[Any],
+    source: Hashable | None = None,
+    target: Hashable | None = None,
+    weight: Hashable | None = None,
+) -> tuple[sparse.csr_array, pd.Index]:
+    """Read rows (a, b) or (a, b, weight). An edge that is listed twice counts once."""
+    index = node_index(nodes)
+    table = _chosen_columns(_as_table(edges), index, source, target, weight)
+    check_size(len(index), len(table) / 2)
+    blank = table.isna().any(axis=1).to_numpy()
+    if blank.any():
+        raise ValueError(
+            f"Row {blank.argmax()} of edges has a missing value. Give every edge two ends, "
+            "and give a weight to every edge or to none."
+        )
+    a, b = (locate(as_index(table.iloc[:, column]), index, "edges") for column in (0, 1))
+    weights = as_floats(table.iloc[:, 2], "weights") if table.shape[1] == 3 else np.ones(len(a))
+    low, high = np.minimum(a, b), np.maximum(a, b)
+    _, kept, edge = np.unique(low * len(index) + high, return_index=True, return_inverse=True)
+    conflicts = np.flatnonzero(~np.isclose(weights, weights[kept][edge], rtol=1e-10, atol=0))
+    if len(conflicts):
+        row = conflicts[0]
+        raise ValueError(
+            f"The edge ({show(index[[low[row], high[row]]])}) has conflicting weights "
+            f"{weights[kept][edge[row]]:g} and {weights[row]:g}. Give each edge one weight; "
+            "row-standardised weights are not symmetric and cannot be used."
+        )
+    return symmetric_matrix(low[kept], high[kept], weights[kept], len(index)), index
+
+
+def _as_table(edges: Any) -> pd.DataFrame:
+    if isinstance(edges, str | bytes) or not isinstance(edges, Iterable):
+        raise TypeError("edges must hold rows (a, b) or (a, b, weight). Read a file first.")
+    is_table = isinstance(edges, np.ndarray | pd.DataFrame | dict)
+    rows = edges if is_table else list(edges)
+    if not is_table and {2, 3} <= {len(row) for row in rows if isinstance(row, tuple | list)}:
+        rows = [(*row, None)[:3] for row in rows]  # which is then reported as a missing weight
+    table = pd.DataFrame(rows)
+    # Spreadsheets add empty rows, and empty columns without a name.
+    empty = table.isna()
+    unnamed = np.array([str(column).startswith("Unnamed") for column in table.columns], bool)
+    return table.loc[~empty.all(axis=1).to_numpy(), ~(empty.all().to_numpy() & unnamed)]
+
+
+def _chosen_columns(
+    table: pd.DataFrame,
+    nodes: pd.Index,
+    source: Hashable | None,
+    target: Hashable | None,
+    weight: Hashable | None,
+) -> pd.DataFrame:
+    """The two ends and any weight, in that order."""
+    columns = table.columns
+    if not len(columns):
+        return pd.DataFrame(columns=[0, 1])
+    given = [name for name in (source, target, weight) if name is not None]
+    if (source is None) != (target is None) or len(set(given)) < len(given):
+        raise ValueError("Pass both source= and target=, and a different column for each role.")
+    if not columns.is_unique or not set(given) <= set(columns):
+        raise ValueError(
+            f"edges has the columns {show(columns, 10)}. Their names must differ, and include any "
+            f"that are passed as source=, target= or weight=: {given}."
+        )
+    plain = {str(column).strip().lower(): column for column in columns if column not in given}
+    weight = plain.get("weight", plain.get("weights")) if weight is None else weight
+    weights = [] if weight is None else [weight]
+    if source is not None:
+        return table[[source, target, *weights]]
+    if columns.equals(pd.RangeIndex(3)) and not weights:
+        return table
+    ends = [column for column in columns if column not in weights]
+    if not columns.equals(pd.RangeIndex(len(columns))):
+        _check_header(pd.Index(ends[:2]), nodes)
+    for pair in _END_NAMES if weights else ():
+        ends = [plain[name] for name in pair] if set(pair) <= set(plain) else ends
+    if len(ends) != 2 or ends[0] in ("Unnamed: 0", "index", ""):
+        raise ValueError(
+            f"Cannot tell the ends and the weight among the columns {show(columns, 10)}. Name "
+            "them with source=, target= and, if there is one, weight=; the others, such as row "
+            "numbers, are then ignored. If these are not the file's columns, check its "
+            "separator and header."
+        )
+    return table[[*ends, *weights]]
+
+
+def _check_header(names: pd.Index, nodes: pd.Index) -> None:
+    # Turning a million numbers into text takes a second, and only a number could match one.
+    if nodes.dtype.kind in "iuf":
+        is_node = pd.to_numeric(names.map(str), errors="coerce").isin(nodes)
+    else:
+        is_node = as_text(names).isin(as_text(nodes))
+    if len(names) == 2 and is_node.all():
+        raise ValueError(
+            f"The columns are named {show(names)}, which are node ids, so the first edge may have "
+            "been read as a header. Read the file with header=None; or, if these are the "
+            "columns' names, pass them as source= and target=."
+        )

@@ -1,0 +1,135 @@
+"""Turn users' matrices into a validated sparse one and its node ids."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from pymc_hidden_ising._base.checks import as_floats
+from pymc_hidden_ising.graphs.nodes import are_row_numbers, locate, node_index, show
+
+MAX_NODES = 100_000_000
+MAX_EDGES = 100_000_000
+
+
+def check_size(n_nodes: int, n_edges: float) -> None:
+    if n_nodes > MAX_NODES or n_edges > MAX_EDGES:
+        raise ValueError(
+            f"A graph of {n_nodes:,} nodes and {n_edges:,.0f} edges is past the limit of "
+            f"{MAX_NODES:,} nodes and {MAX_EDGES:,} stored edges. Use a smaller or sparser "
+            "graph; graphs.curie_weiss stores no edges."
+        )
+
+
+def symmetric_matrix(
+    first: np.ndarray, second: np.ndarray, weights: np.ndarray, n_nodes: int
+) -> sparse.csr_array:
+    """The matrix of an edge list in which each edge appears once."""
+    upper = sparse.csr_array((weights, (first, second)), shape=(n_nodes, n_nodes))
+    return upper + upper.T
+
+
+def unit_matrix(first: np.ndarray, second: np.ndarray, n_nodes: int) -> sparse.csr_array:
+    """Unit weights on the given edges, which may repeat."""
+    matrix = symmetric_matrix(first, second, np.ones(len(first)), n_nodes)
+    matrix.data[:] = 1.0
+    return matrix
+
+
+def upper_entries(matrix: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
+    """Each entry's row, and whether it lies above the diagonal."""
+    rows = np.repeat(np.arange(matrix.shape[0], dtype=np.int32), np.diff(matrix.indptr))
+    return rows, rows < matrix.indices
+
+
+def upper_edges(matrix: sparse.csr_array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The two ends and the weight of each edge, once."""
+    rows, upper = upper_entries(matrix)
+    return rows[upper], matrix.indices[upper], matrix.data[upper]
+
+
+def reverse_entries(matrix: sparse.csr_array) -> np.ndarray:
+    """Where each entry (i, j) of a symmetric matrix finds (j, i)."""
+    return np.argsort(matrix.indices, kind="stable")
+
+
+def read_matrix(weights: Any, nodes: Iterable[Any] | None) -> tuple[sparse.csr_array, pd.Index]:
+    """Read a dense, sparse or labelled square matrix."""
+    index = None if nodes is None else node_index(nodes)
+    if hasattr(weights, "adjacency") or hasattr(weights, "neighbors"):
+        raise TypeError(
+            "weights must be a matrix. For a graph object, use Coupling.from_networkx or "
+            "Coupling.from_libpysal."
+        )
+    if not sparse.issparse(weights) and not isinstance(weights, pd.DataFrame):
+        weights = as_floats(weights, "weights")
+    if weights.ndim != 2 or weights.shape[0] != weights.shape[1] or weights.shape[0] == 0:
+        raise ValueError(
+            f"weights must be a non-empty square matrix, got shape {weights.shape}. For a list "
+            "of edges use Coupling.from_edgelist; read a labelled table with index_col=0."
+        )
+    if index is not None and len(index) != weights.shape[0]:
+        raise ValueError(f"nodes has {len(index):,} ids for a matrix of {weights.shape[0]:,} rows.")
+    if isinstance(weights, pd.DataFrame):
+        weights, index = _read_frame(weights, index)
+    check_size(weights.shape[0], (weights != 0).sum() / 2)
+    if weights.dtype.kind == "c":
+        raise ValueError("weights must be real numbers, got complex ones.")
+    index = pd.RangeIndex(weights.shape[0]) if index is None else index
+    return _validated(sparse.csr_array(weights, dtype=np.float64, copy=True), index), index
+
+
+def _read_frame(frame: pd.DataFrame, nodes: pd.Index | None) -> tuple[np.ndarray, pd.Index]:
+    """Match rows and columns by label. Unlabelled rows follow the order of the columns."""
+    rows, columns = node_index(frame.index, "The index"), node_index(frame.columns, "The header")
+    values, positions = as_floats(frame, "weights"), pd.RangeIndex(len(frame))
+    if columns.equals(positions) and not are_row_numbers(rows):
+        columns = rows
+    elif rows.equals(positions) and not are_row_numbers(columns):
+        rows = columns
+    if nodes is None:
+        nodes = rows
+    elif rows.equals(positions) and not are_row_numbers(nodes):
+        return values[:, locate(rows, columns, "the index")], nodes
+    order = np.ix_(locate(nodes, rows, "nodes"), locate(nodes, columns, "the index"))
+    return values[order], nodes
+
+
+def _validated(matrix: sparse.csr_array, nodes: pd.Index) -> sparse.csr_array:
+    matrix.check_format()
+    matrix.sum_duplicates()
+    matrix.eliminate_zeros()
+    if not np.isfinite(matrix.data).all():
+        entry = np.flatnonzero(~np.isfinite(matrix.data))[0]
+        pair = nodes[[matrix.tocoo().row[entry], matrix.indices[entry]]]
+        raise ValueError(
+            f"weights must be finite, but the weight of ({show(pair)}) is {matrix.data[entry]}. "
+            "Write 0 where there is no edge."
+        )
+    loops = nodes[matrix.diagonal() != 0]
+    if len(loops):
+        raise ValueError(
+            f"The graph has self-loops (a non-zero diagonal) at {show(loops)}. Remove them."
+        )
+    difference = matrix - matrix.T
+    if not difference.nnz:
+        return matrix
+    excess = (abs(difference) - 1e-10 * abs(matrix)).tocoo()
+    if excess.data.max() <= 0:  # symmetric but for rounding
+        return (matrix + matrix.T) / 2
+    totals = matrix.sum(axis=1)
+    same_pattern = not ((matrix != 0) != (matrix.T != 0)).nnz
+    if same_pattern and np.allclose(totals[totals != 0], 1, atol=1e-3):
+        raise ValueError(
+            "The weights are row-standardised, so they are not symmetric. Use the original or "
+            "binary weights: w.transform = 'b' for a libpysal W, graph.transform('b') for a Graph."
+        )
+    i, j = excess.row[excess.data.argmax()], excess.col[excess.data.argmax()]
+    raise ValueError(
+        f"The weights are not symmetric: ({show(nodes[[i, j]])}) has {matrix[i, j]:g}, but the "
+        f"reverse has {matrix[j, i]:g}. Make the graph undirected, for example with "
+        "(A + A.T) / 2 for a matrix, w.symmetrize() for a libpysal W, or "
+        "graph.to_W().symmetrize() for a libpysal Graph."
+    )

@@ -1,1 +1,0 @@
-"""What runs on a PyMC model or its draws: the label step, the variational fit and the answers."""

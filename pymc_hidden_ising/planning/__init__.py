@@ -1,0 +1,1 @@
+"""The prepared graph, and the plan that chooses among its solvers and samplers."""

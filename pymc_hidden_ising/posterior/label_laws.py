@@ -1,0 +1,118 @@
+"""The law of a set's labels at each posterior draw, under whichever model is given."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import xarray as xr
+
+from pymc_hidden_ising.distributions.graph_tools import (
+    Model,
+    Point,
+    Tensor,
+    as_tensor,
+    current_model,
+    evaluate,
+    values_behind,
+)
+from pymc_hidden_ising.distributions.pymc_internals import without_transforms
+from pymc_hidden_ising.distributions.registration import is_label_variable
+from pymc_hidden_ising.posterior.arviz_hosts import Results, read_groups
+from pymc_hidden_ising.posterior.draws import evaluate_draws, posterior_of, variable_of
+from pymc_hidden_ising.steps.conditional import Conditional, Row
+from pymc_hidden_ising.steps.hidden_data import HiddenData
+from pymc_hidden_ising.steps.label_sets import LabelSet, latent_sets
+
+
+def model_of_draws(model: Model | None) -> Model:
+    """The model, with value variables that a posterior holds under their names."""
+    return without_transforms(current_model(model))
+
+
+def one_set(model: Model | None, var_name: str | None) -> LabelSet:
+    sets = latent_sets(model_of_draws(model), var_name)
+    if len(sets) > 1:
+        raise ValueError(f"Choose one set of labels with var_name: {[s.name for s in sets]}.")
+    return sets[0]
+
+
+def _check_same_data(model: Model, idata: Results, name: str) -> None:
+    groups = read_groups(idata)
+    present = {rv.name: model.rvs_to_values[rv] for rv in model.observed_RVs}
+    present |= {variable.name: variable for variable in model.data_vars}
+    stored = {**groups.get("observed_data", {}), **groups.get("constant_data", {})}
+    for key, variable in present.items():
+        if key in stored:
+            old, new = stored[key].to_numpy().ravel(), np.ravel(evaluate(as_tensor(variable)))
+            is_same = np.array_equal(old, new, equal_nan=True)
+        else:
+            is_same = "observed_data" not in groups or variable in model.data_vars
+        if not is_same:
+            raise ValueError(
+                f"{key!r} is not what it was in the fit, and the stored labels {name!r} belong to "
+                "the old data. They cannot be drawn again here, because the model has terms that "
+                "read several labels at once. Run pm.sample() on the new data."
+            )
+
+
+class LabelLaws:
+    """Streams a set's laws one draw at a time, so memory does not grow with the draws."""
+
+    def __init__(self, labels: LabelSet, idata: Results) -> None:
+        self.labels, self.idata, self.posterior = labels, idata, posterior_of(idata)
+        model, readers = labels.model, labels.readers
+        #: The log-density of each reader, unless one has sampled labels of its own.
+        self.terms: list[Tensor] = []
+        is_hidden = any(getattr(reader.owner.op, "is_sampled", False) for reader in readers)
+        if readers and not is_hidden:
+            self.terms = [as_tensor(term) for term in model.logp(readers, sum=False)]
+        self.point = self._first_point()
+        self.data = None if labels.hidden is None else HiddenData(labels)
+        self.conditional = Conditional(labels, self.data, self.terms, self.point)
+        #: Whether the potentials say all there is. If not, only the stored labels do.
+        self.is_local = not is_hidden and self.conditional.remainder is None
+        needed = values_behind(model, self.conditional.outputs) + [labels.value] * (
+            not self.is_local
+        )
+        for value in needed:
+            if is_label_variable(model.values_to_rvs[value]):
+                _check_same_data(model, idata, value.name)
+
+    def _first_point(self) -> Point:
+        labels, point = self.labels, {}
+        for value in values_behind(labels.model, self.terms):
+            if value is labels.value:
+                shape = labels.shape if labels.variable is labels.labels else labels.free_mask.sum()
+                point[value.name] = np.ones(shape, value.dtype)
+            else:
+                point[value.name] = variable_of(self.posterior, value.name)[0, 0].to_numpy()
+        return point
+
+    def at(self, posterior: xr.Dataset, *extra: Tensor) -> Iterator[tuple[list[Row], list]]:
+        """At each of these draws, a law for each batch row, and the values of any extra graphs."""
+        labels, outputs, data = self.labels, [*self.conditional.outputs, *extra], self.data
+        size = math.prod(labels.shape) * math.prod(data.own_shape if data else ())
+        if data and data.distinct is not None:
+            size = data.distinct.get_value(borrow=True).size
+        size = labels.law.n_states * max(
+            size, len(labels.prior_parents) and math.prod(labels.shape)
+        )
+        inputs = values_behind(labels.model, outputs)
+        for values in map(iter, evaluate_draws(posterior, inputs, outputs, size)):
+            yield self.conditional.rows(values), list(values)
+
+    def local_potentials(self, terms: list[Tensor]) -> Tensor:
+        """What some of the terms say about each label, of shape (K, rows · n)."""
+        local = Conditional(self.labels, None, terms, self.point).outputs[-1]
+        return local.swapaxes(0, 1).reshape((self.labels.law.n_states, -1))
+
+    def stored_states(self) -> np.ndarray:
+        """The sampled labels, as state numbers of shape (chain, draw, rows · n)."""
+        labels, known = self.labels, self.conditional.known
+        assert labels.value is not None
+        stored = variable_of(self.posterior, labels.value.name).to_numpy()
+        states = np.zeros((*stored.shape[:2], labels.free_mask.size), np.int8)
+        states[:] = 0 if known is None else known.ravel()
+        given = labels.law.convention.states(stored).reshape(*stored.shape[:2], -1)
+        states[..., labels.free_mask.ravel()] = given
+        return states

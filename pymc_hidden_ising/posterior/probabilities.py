@@ -1,0 +1,61 @@
+"""The labels' probabilities, and discoveries from them."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pymc_hidden_ising._base.checks import Seed, as_finite, check_probability
+from pymc_hidden_ising.distributions.graph_tools import Model
+from pymc_hidden_ising.posterior.arviz_hosts import Results
+from pymc_hidden_ising.posterior.chain_checks import check_chains
+from pymc_hidden_ising.posterior.draws import node_index
+from pymc_hidden_ising.posterior.label_laws import LabelLaws, one_set
+from pymc_hidden_ising.posterior.marginals import chain_marginals
+
+
+def label_probabilities(
+    idata: Results,
+    *,
+    model: Model | None = None,
+    var_name: str | None = None,
+    align: bool = True,
+    random_seed: Seed = 0,
+    progressbar: bool = True,
+) -> pd.DataFrame:
+    """Each node's posterior probability of each state.
+
+    It averages the labels' conditional probabilities over the draws, under the model's present
+    data. So `model` may be another model with the same parameters, on a graph of any size. On a
+    wide graph those probabilities come from sweeps, at evenly spaced draws.
+
+    With `align`, draws in mirrored or permuted modes are matched first, and states that traded
+    places are numbered by the location of their components. So are Ising states whose prior treats
+    them alike: +1 is then the high one. Other states keep the numbers that they have in the draws.
+
+    Returns
+    -------
+    DataFrame
+        Indexed by node id, with the columns -1 and 1 for Ising, or 0..K-1 for Potts.
+    """
+    laws = LabelLaws(labels := one_set(model, var_name), idata)
+    marginals = chain_marginals(laws, align, np.random.default_rng(random_seed), progressbar)
+    check_chains(laws, marginals, are_aligned=align)
+    states = pd.Index(labels.law.convention.values, name="state")
+    return pd.DataFrame(marginals.mean(axis=0).T, node_index(labels), states)
+
+
+def discoveries(probabilities: Any, *, fdr: float = 0.05) -> pd.Series:
+    """The most nodes that can be declared while the expected share of false ones is at most `fdr`.
+
+    `probabilities` is one column of `label_probabilities`. Tied nodes share one decision.
+    """
+    level, values = check_probability(fdr, "fdr"), as_finite(probabilities, "probabilities")
+    if values.ndim != 1:
+        raise ValueError("Pass one state's column, such as probabilities[1], not the whole table.")
+    if ((values < -1e-9) | (values > 1 + 1e-9)).any():
+        raise ValueError("probabilities must lie between 0 and 1.")
+    risks, counts = np.unique(1 - values, return_counts=True)
+    allowed = risks[np.cumsum(risks * counts) <= (level + 1e-12) * np.cumsum(counts)]
+    index = probabilities.index if isinstance(probabilities, pd.Series) else None
+    return pd.Series(1 - values <= allowed.max(initial=-1.0), index, name="discovery")

@@ -1,0 +1,1 @@
+"""Two states on a complete graph: the exact integral, and its peak."""

@@ -1,0 +1,1 @@
+"""Variable elimination: exact on any graph with a narrow enough tree."""

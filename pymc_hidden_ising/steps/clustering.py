@@ -1,0 +1,67 @@
+"""First guesses at the labels: clusters of features that have been smoothed over the graph."""
+
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import sparse
+from scipy.cluster.vq import kmeans2, vq
+
+from pymc_hidden_ising.samplers.sweeper import Sweeper
+
+_MAX_FEATURES, _MAX_POINTS = 30, 4000
+
+
+def prepared_features(values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """One row per node: centred, with far outliers drawn in, 0 for NaN, and few columns."""
+    features = values.reshape(len(values), -1)
+    sample = features[:: len(features) // 20_000 + 1]
+    with warnings.catch_warnings(action="ignore"):  # a feature may be missing everywhere
+        low, centre, high = np.nan_to_num(np.nanquantile(sample, [0.002, 0.5, 0.998], axis=0))
+    features = np.nan_to_num(np.clip(features, low, high) - centre)
+    if features.shape[1] > _MAX_FEATURES:
+        sample = features[rng.permutation(len(features))[:1000]]
+        axes = np.linalg.svd(sample - sample.mean(axis=0), full_matrices=False)[2]
+        features = features @ axes[:_MAX_FEATURES].T
+    return features / max(abs(features).max(), 1e-300)
+
+
+def smoothed(features: np.ndarray, sweepers: Sequence[Sweeper]) -> np.ndarray:
+    """Each node's features averaged with its attracting neighbours'. The graphs lie end to end."""
+    parts = np.split(features, np.cumsum([sweeper.n_nodes for sweeper in sweepers])[:-1])
+    for index, (own, sweeper) in enumerate(zip(parts, sweepers, strict=True)):
+        weights = np.maximum(sweeper.weights, 0).sum(axis=0) / max(sweeper.max_weight, 1e-300)
+        matrix = sparse.csr_array(
+            (weights, sweeper.matrix.indices, sweeper.matrix.indptr), sweeper.matrix.shape
+        )
+        totals = matrix.sum(axis=1)[:, None]
+        itself = np.minimum(totals, 1) + (totals == 0)
+        parts[index] = (itself * own + matrix @ own) / (itself + totals)
+    return np.concatenate(parts)
+
+
+def clusters(features: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """k-means from a random start, fitted on a sample of the rows."""
+    sample = features[
+        rng.integers(len(features), size=min(max(len(features), 4 * count), _MAX_POINTS))
+    ]
+    sample = sample + rng.normal(0, 1e-6 * sample.std() + 1e-12, sample.shape)  # breaks ties
+    with warnings.catch_warnings(action="ignore"):  # an empty cluster does no harm
+        centres = kmeans2(sample, count, 12, minit="++", seed=rng, check_finite=False)[0]
+    return vq(features, centres, check_finite=False)[0].astype(np.int8)
+
+
+def class_means(values: np.ndarray, labels: np.ndarray, count: int) -> np.ndarray:
+    """Of shape (classes, rows of `values`). An empty class has 0."""
+    sizes = np.maximum(np.bincount(labels, minlength=count), 1)
+    return np.array([np.bincount(labels, row, count) / sizes for row in values]).T
+
+
+def ranks(features: np.ndarray, labels: np.ndarray, count: int) -> np.ndarray:
+    """Each class's rank along the direction in which the features vary most."""
+    sample = features[:: len(features) // _MAX_POINTS + 1]
+    axis = np.linalg.eigh(
+        np.atleast_2d(sample.T @ sample - np.outer(*[sample.sum(axis=0)] * 2) / len(sample))
+    )[1][:, -1]
+    axis *= np.sign(axis[abs(axis).argmax()])
+    return class_means((features @ axis)[None], labels, count)[:, 0].argsort().argsort()

@@ -1,0 +1,138 @@
+"""A Hidden variable's data and components, arranged so that few densities need computing."""
+
+import math
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import pytensor
+import pytensor.tensor as pt
+
+from pymc_hidden_ising.distributions.components import (
+    for_one_node,
+    like,
+    picked,
+    stacked_parameters,
+)
+from pymc_hidden_ising.distributions.data_checks import check_values
+from pymc_hidden_ising.distributions.emissions import log_density, with_all_checks
+from pymc_hidden_ising.distributions.graph_tools import Tensor, evaluate, shape_of
+from pymc_hidden_ising.graphs.nodes import check_length
+from pymc_hidden_ising.samplers.node_terms import NO_COLUMNS
+from pymc_hidden_ising.steps.label_sets import LabelSet
+
+_REPEATS = 4  # how often the average value must occur for a table of values to pay
+
+
+def _over_state_and_node(parameter: Tensor, leading: tuple[int, ...]) -> Tensor:
+    """Merge a stacked parameter's batch axes into its node axis."""
+    if all(length == 1 for length in parameter.type.shape[1 : 1 + len(leading)]):
+        return parameter.squeeze(tuple(range(1, len(leading))))
+    if len(leading) == 1:
+        return parameter
+    shape = shape_of(parameter)
+    own = shape[1 + len(leading) :]
+    whole = pt.broadcast_to(parameter, (shape[0], *leading, *own))
+    return whole.reshape((shape[0], math.prod(leading), *own))
+
+
+class HiddenData:
+    """Graphs are in terms of the model's random variables. Batch rows lie end to end."""
+
+    def __init__(self, labels: LabelSet) -> None:
+        assert labels.hidden is not None
+        self.labels, self.components = labels, labels.components
+        self.own_shape = shape_of(self.components[0])[len(labels.shape) :]
+        self.is_observed = labels.hidden in labels.model.observed_RVs
+        self.values = self._read() if self.is_observed else np.empty((0, *self.own_shape))
+        self.is_incomplete = bool(np.isnan(self.values).any())
+        self.columns, self.distinct = NO_COLUMNS, None
+        is_scalar = self.is_observed and math.prod(self.own_shape) == 1
+        if is_scalar and labels.is_sampled and self.is_alike_at_all_nodes:
+            head = self.values[:100_000].ravel()
+            if len(pd.unique(head)) * _REPEATS <= len(head):
+                shape = (1, None, *self.own_shape)
+                self.distinct = pytensor.shared(self._tabulate(), shape=shape)
+
+    def _read(self) -> np.ndarray:
+        labels, values = self.labels, evaluate(self.labels.data).astype(float, copy=False)
+        axis = len(labels.shape) - 1
+        check_length(values.shape, labels.law.n_nodes, "The data", axis)
+        if values.shape != labels.shape + self.own_shape:
+            raise ValueError(
+                f"The data have shape {values.shape}, but {labels.name!r} was defined for "
+                f"{labels.shape + self.own_shape}. Define another model for them."
+            )
+        check_values(values, self.components, labels.law.couplings[0], axis)
+        return np.require(values.reshape(-1, *self.own_shape), requirements=["C", "W"])
+
+    def _tabulate(self) -> np.ndarray:
+        columns, distinct = pd.factorize(self.values.ravel(), use_na_sentinel=False)
+        self.columns = columns.astype(np.uint32)
+        return distinct.reshape(1, -1, *self.own_shape)
+
+    def refresh(self) -> None:
+        """Read the data again, in case `pm.set_data` has changed them."""
+        if not self.is_observed:
+            return
+        self.values = self._read()
+        if not self.is_incomplete and np.isnan(self.values).any():
+            raise ValueError("The data changed after this LabelStep was made. Make a new one.")
+        if self.distinct is not None:
+            self.distinct.set_value(self._tabulate())
+
+    @cached_property
+    def parameters(self) -> list[Tensor] | None:
+        """Over (state, node, ...), if the components are of one plain family."""
+        stacked = stacked_parameters(self.components)
+        return stacked and [_over_state_and_node(p, self.labels.shape) for p in stacked]
+
+    @cached_property
+    def _singles(self) -> list[Tensor | None]:
+        return [for_one_node(component, len(self.labels.shape)) for component in self.components]
+
+    @property
+    def is_alike_at_all_nodes(self) -> bool:
+        if self.parameters is None:
+            return all(single is not None for single in self._singles)
+        return all(parameter.type.shape[1] == 1 for parameter in self.parameters)
+
+    def at_points(self, points: Tensor, summed: bool = True, incomplete: bool = False) -> Tensor:
+        """Log-densities over (state, point), for components that are alike at all nodes.
+
+        `points` has a first axis of length K or 1. Unless `summed`, each feature stays apart.
+        """
+        n_own_axes = len(self.own_shape) if summed else self.components[0].owner.op.ndim_supp
+        if self.parameters is not None:
+            merged = like(self.components[0], self.parameters)
+            found = log_density(merged, points, n_own_axes, incomplete)
+        else:
+            rows = [
+                points[0 if points.type.shape[0] == 1 else k] for k in range(len(self._singles))
+            ]
+            pairs = zip(self._singles, rows, strict=True)
+            found = pt.stack([log_density(c, row, n_own_axes, incomplete) for c, row in pairs])
+        if found.type.shape[0] == 1:
+            found = pt.repeat(found, len(self.components), axis=0)
+        return with_all_checks(found, found)
+
+    def at_blocks(self, points: Tensor, states: Tensor, nodes: Tensor, incomplete: bool) -> Tensor:
+        """Log-densities over (block, member), for blocks of nodes that are in one state each."""
+        assert self.parameters is not None
+        chosen = like(self.components[0], [picked(p, states, nodes) for p in self.parameters])
+        return log_density(chosen, points, len(self.own_shape), incomplete)
+
+    def at_every_node(self) -> Tensor:
+        """Log-densities of shape (rows, K, n)."""
+        labels = self.labels
+        assert labels.hidden is not None
+        value = labels.data if self.is_observed else labels.hidden
+        found = labels.hidden.owner.op.log_densities(value, self.components, self.is_incomplete)
+        shape = (labels.n_rows, labels.law.n_states, labels.law.n_nodes)
+        return with_all_checks(found, found).reshape(shape)
+
+    def potentials(self) -> Tensor:
+        """`at_every_node`, or of shape (1, K, values) if `columns` says which value each has."""
+        if self.distinct is None:
+            return self.at_every_node()
+        return self.at_points(self.distinct, incomplete=self.is_incomplete)[None]

@@ -1,0 +1,48 @@
+"""The label step's search, for models whose labels are summed out."""
+
+from typing import Any
+
+import numpy as np
+
+from pymc_hidden_ising._base.checks import Seed, check_count
+from pymc_hidden_ising._base.messages import progress_bar
+from pymc_hidden_ising.distributions.graph_tools import Model, current_model, numpy_function
+from pymc_hidden_ising.steps.joint import Joint
+from pymc_hidden_ising.steps.label_sets import label_sets, latent_sets
+from pymc_hidden_ising.steps.prior_parameters import PriorParameters
+from pymc_hidden_ising.steps.search import searches
+
+
+def find_starts(
+    *,
+    model: Model | None = None,
+    chains: int = 4,
+    random_seed: Seed = None,
+    progressbar: bool = True,
+) -> list[dict[str, Any]]:
+    """Initial values for each chain, each from a search of its own for the best mode.
+
+    Use them as `pm.sample(initvals=starts, chains=len(starts), init="adapt_diag")`, in which the
+    last argument keeps PyMC from adding jitter. A model whose labels are sampled makes this search
+    by itself.
+    """
+    model, chains = current_model(model), check_count(chains, "chains", maximum=1000)
+    latent_sets(model)
+    sets, point = label_sets(model), model.initial_point(0)
+    joint = Joint(model, sets, model.value_vars, point, {})
+    parameters = PriorParameters(joint, point) if joint.simulated else None
+    shown = [rv for rv in model.free_RVs if all(rv is not labels.summary for labels in sets)]
+    constrain = numpy_function(model.value_vars, model.replace_rvs_by_values(shown))
+    starts = []
+    with progress_bar("Searching for starts", chains, progressbar) as advance:
+        for rng in np.random.default_rng(random_seed).spawn(chains):
+            joint.start_at(dict(point))
+            for search in searches(
+                joint, lambda rng=rng: parameters and parameters.settle(rng), rng
+            ):
+                search.run()
+            joint.commit()
+            values = constrain(*(joint.point[value.name] for value in model.value_vars))
+            starts.append({rv.name: np.array(v) for rv, v in zip(shown, values, strict=True)})
+            advance()
+    return starts

@@ -1,0 +1,160 @@
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import pytest
+from scipy import stats
+from scipy.special import softmax
+
+import pymc_hidden_ising as pmhi
+from pymc_hidden_ising.distributions.graph_tools import shape_of
+from pymc_hidden_ising.planning.prepared import PreparedGraph
+from tests.cases import SMALL_GRAPHS, draws_of, sample
+from tests.reference import assert_chain_mean, enumerate_labels, torus_log_z
+
+GRAPH = SMALL_GRAPHS["eight_neighbours"]
+Y, MU = np.array([1.2, -0.3, 0.4, 2.0, -1.5, 0.1]), pt.constant([-1.0, 0.0, 1.5])
+GROUPS = np.array([0, 0, 3, 5, 5, 2])
+
+#: name: (adds terms that read the labels z, whether each depends on one label)
+MODELS = {
+    "index": (lambda z: pm.Normal("y", MU[z], pt.exp(MU)[z], observed=Y), True),
+    "switch": (lambda z: pm.Normal("y", pt.where(pt.eq(z, 1), 1.0, -1.0), observed=Y), True),
+    "image": (lambda z: pm.Normal("y", MU[z.reshape((2, 3))].T, observed=Y.reshape(3, 2)), True),
+    "repeats": (lambda z: pm.Normal("y", MU[z[GROUPS]], observed=Y), True),
+    "replicates": (lambda z: pm.Normal("y", MU[z], 2, observed=np.stack([Y, -(Y**2)])), True),
+    "per_node_table": (
+        lambda z: pm.Normal("y", (Y[:, None] * MU)[np.arange(6), z], observed=Y),
+        True,
+    ),
+    "one_hot": (lambda z: pm.Normal("y", pt.eq(z[:, None], np.arange(3)) @ MU, observed=Y), True),
+    "vector": (
+        lambda z: pm.MvNormal(
+            "y", (MU[:, None] * [1, 0.5])[z], [[2, 1], [1, 2]], observed=np.c_[Y, Y]
+        ),
+        True,
+    ),
+    "invalid_at_some_nodes": (
+        lambda z: pm.Normal("y", 0, 2 + Y * (z - 1.0) * 1.5, observed=Y),
+        True,
+    ),
+    "summed_potential": (lambda z: pm.Potential("y", 1 - 0.5 * ((MU[z] - Y) ** 2).sum()), True),
+    "blur": (lambda z: pm.Normal("y", MU[z][1:] + MU[z][:-1], observed=Y[1:]), False),
+    "total": (lambda z: pm.Normal("y", z.sum(), 1, observed=8.0), False),
+    "centred": (lambda z: pm.Normal("y", MU[z] - MU[z].mean(), observed=Y), False),
+    "cumulative": (lambda z: pm.Normal("y", MU[z].cumsum(), 2, observed=Y), False),
+    "matrix": (lambda z: pm.Normal("y", np.tri(6) @ MU[z], 2, observed=Y), False),
+    "correlated_noise": (lambda z: pm.MvNormal("y", MU[z], np.eye(6) + 1, observed=Y), False),
+    "through_a_shape": (lambda z: pm.Potential("y", 1.0 * pt.flatnonzero(z).size), False),
+    "masked_length": (lambda z: pm.Potential("y", 1.0 * pt.constant(Y)[z > 0].shape[0]), False),
+    "squared_sum": (lambda z: pm.Potential("y", -0.2 * (z - 1).sum() ** 2), False),
+}
+
+
+def run_step(model, steps, rng):
+    """Only the label step, on NumPy, so that nothing has to compile."""
+    with model:
+        point = {rv.name: np.ones(shape_of(rv), rv.dtype) for rv in model.free_RVs}
+        step = pmhi.LabelStep(
+            model.free_RVs, rng=rng, initial_point=point, compile_kwargs={"mode": "FAST_COMPILE"}
+        )
+    chain = []
+    for _ in range(steps):
+        point, _ = step.step(point)
+        chain.append(point[step.vars[0].name])
+    return step, np.array(chain)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_the_step_targets_the_models_own_density(name, rng):
+    add_terms, is_local = MODELS[name]
+    with pm.Model() as model:
+        add_terms(pmhi.Potts("z", GRAPH, 0.4, n_states=3))
+    states, logp = (
+        enumerate_labels(GRAPH, 0, n_states=3).states,
+        model.compile_logp(mode="FAST_COMPILE"),
+    )
+    with np.errstate(all="ignore"):
+        chances = softmax([logp({"z": z}) for z in states])
+        step, chain = run_step(model, 1200, rng)
+    assert (step._joint.kept[0].remainder is None) == is_local
+    assert_chain_mean(
+        chain[:, :, None] == range(3), np.tensordot(chances, states[:, :, None] == range(3), 1)
+    )
+
+
+@pytest.mark.parametrize("sweeps", [False, True])
+def test_partly_observed_labels_are_conditioned_on(sweeps, rng, monkeypatch):
+    if sweeps:
+        monkeypatch.setattr(PreparedGraph, "exact_within", lambda *_: None)
+    observed = np.array([1, np.nan, np.nan, -1, np.nan, np.nan])
+    with pm.Model() as model, pytest.warns(pm.exceptions.ImputationWarning):
+        pm.Normal("y", pmhi.Ising("z", GRAPH, 0.4, observed=observed), observed=Y)
+    step, chain = run_step(model, 2000, rng)
+    densities = stats.norm.logpdf(Y[:, None], [-1, 1])
+    densities[0, 0] = densities[3, 1] = -np.inf
+    exact = enumerate_labels(GRAPH, 0.4, log_densities=densities).marginals[np.isnan(observed), 1]
+    assert step._joint.kept[0].remainder is None
+    assert_chain_mean(chain > 0, exact)
+
+
+def test_a_step_refuses_to_run_on_stale_indices_or_a_negative_beta(rng):
+    with pm.Model(check_bounds=False) as model:
+        z = pmhi.Ising("z", pmhi.graphs.lattice((20, 20)), pm.Data("beta", 0.3))
+        pm.Normal("y", z[pm.Data("index", GROUPS)], observed=Y)
+        step, chain = run_step(model, 1, rng)
+        for change, message in (
+            ({"beta": -0.1}, "non-negative"),
+            ({"index": GROUPS[::-1]}, "changed"),
+        ):
+            pm.set_data(change)
+            with pytest.raises(ValueError, match=message):
+                step.reset_tuning()
+                step.step({"z": chain[0]})
+
+
+def test_pm_sample_assigns_the_step_to_every_kind_of_label_variable():
+    with pm.Model() as model, pytest.warns(pm.exceptions.ImputationWarning):
+        pmhi.Ising("free", GRAPH, [0.1, 0.5], field=0.3)
+        pmhi.Potts("partial", GRAPH, 0.8, n_states=3, observed=[2, 2, None, None, 0, None])
+        idata = sample(1000, 10, chains=1)
+    expected = [enumerate_labels(GRAPH, beta, 0.3).marginals[:, 1] for beta in (0.1, 0.5)]
+    assert_chain_mean(draws_of(idata, "free") > 0, expected)
+    known = np.zeros((6, 3))
+    known[[0, 1, 4]] = np.where(np.eye(3)[[2, 2, 0]], 0, -np.inf)
+    exact = enumerate_labels(GRAPH, 0.8, known, 3).marginals
+    assert_chain_mean(draws_of(idata, "partial")[..., None] == range(3), exact)
+    found = pmhi.label_probabilities(idata, model=model, var_name="partial")
+    np.testing.assert_allclose(found, exact, atol=4.5 * 0.5 / np.sqrt(1000))
+
+
+@pytest.mark.parametrize("hidden", [False, True])
+def test_unknown_beta_on_a_wide_torus_has_its_closed_form_posterior(hidden):
+    torus = pmhi.graphs.lattice((32, 32), periodic=True)
+    data = pmhi.simulate(torus, 0.38, 30.0, random_seed=0)
+    with pm.Model():
+        beta = pm.Uniform("beta", 0.01, 1)
+        if hidden:  # so sharp that the labels are as good as observed
+            pmhi.HiddenIsingNormal("x", torus, beta, 30.0, observed=data.x)
+        else:
+            pmhi.Ising("z", torus, beta, observed=data.labels)
+        draws = draws_of(sample(), "beta")
+    grid, energy = np.linspace(0.25, 0.5, 500), data.labels @ torus.to_scipy() @ data.labels / 2
+    weights = softmax([b * energy - torus_log_z(32, b) for b in grid])
+    mean, sd = weights @ grid, np.sqrt(weights @ (grid - weights @ grid) ** 2)
+    assert_chain_mean(np.c_[(draws - mean) / sd, ((draws - mean) / sd) ** 2], [0, 1], slack=0.1)
+
+
+def test_sweeps_and_the_table_give_the_same_posterior_as_summing_out():
+    strip = pmhi.graphs.lattice((12, 24))
+    x = pmhi.simulate(strip, 0.35, 1.0, random_seed=0).x
+    with pm.Model():
+        pmhi.HiddenIsingNormal("x", strip, pm.Beta("beta", 4, 6), 1.0, solver="sample", observed=x)
+        assert pmhi.plan().prior == "table"
+        draws = draws_of(sample(2000), "beta")
+    grid = np.linspace(0.05, 0.8, 60)
+    ratios = [
+        pmhi.log_partition(strip, b, x).log_z - pmhi.log_partition(strip, b).log_z for b in grid
+    ]
+    weights = softmax(ratios + stats.beta.logpdf(grid, 4, 6))
+    mean, sd = weights @ grid, np.sqrt(weights @ (grid - weights @ grid) ** 2)
+    assert_chain_mean(np.c_[(draws - mean) / sd, ((draws - mean) / sd) ** 2], [0, 1], slack=0.1)
