@@ -13,7 +13,7 @@ MAX_STATES = 127  # labels are stored as int8
 
 
 def _is_symbolic(value: Any) -> bool:
-    return hasattr(type(value), "owner") and hasattr(value, "type")
+    return type(value).__module__.startswith("pytensor")
 
 
 def _holds_symbolic(values: Any) -> bool:

@@ -47,11 +47,37 @@ def as_components(comp_dists: Any) -> list[Tensor]:
     return components
 
 
+def _can_be_rebuilt(component: Tensor) -> bool:
+    """Whether a distribution is a function of its parameters and its size alone."""
+    node = component.owner
+    if isinstance(node.op, RandomVariable):
+        return True
+    if "[size]" not in (node.op.extended_signature or "") or not hasattr(node.op, "rv_op"):
+        return False
+    pairs = zip(node.op.dist_params(node), node.op.ndims_params, strict=True)
+    shapes = [p for p, core_ndim in pairs if core_ndim and not p.dtype.startswith("float")]
+    return not shapes and parameters_of(component) == list(node.op.dist_params(node))
+
+
+def like(component: Tensor, parameters: Sequence[Tensor], size: Any = None) -> Tensor:
+    """A distribution of the same family, for one that can be rebuilt."""
+    op, rng = component.owner.op, pytensor.shared(np.random.default_rng())
+    if isinstance(op, RandomVariable):
+        return op.make_node(rng, size, *parameters).default_output()
+    return op.rv_op(*parameters, size=size, rng=rng)
+
+
+def _padded_parameters(component: Tensor) -> list[Tensor]:
+    """Each with all the distribution's batch axes."""
+    op, n_batch = component.owner.op, component.ndim - component.owner.op.ndim_supp
+    pairs = zip(op.dist_params(component.owner), op.ndims_params, strict=True)
+    return [pt.atleast_Nd(parameter, n=n_batch + core_ndim) for parameter, core_ndim in pairs]
+
+
 def _split(batched: Tensor) -> list[Tensor]:
     op, shape = batched.owner.op, shape_of(batched)
     batch_shape = shape[: len(shape) - op.ndim_supp]
-    is_plain = isinstance(op, RandomVariable)
-    if not batch_shape or not (is_plain or "[size]" in (op.extended_signature or "")):
+    if not batch_shape or not _can_be_rebuilt(batched):
         raise ValueError("Pass comp_dists as a list with one distribution for each state.")
     if batch_shape[-1] > MAX_STATES:
         raise ValueError(
@@ -75,11 +101,7 @@ def _split(batched: Tensor) -> list[Tensor]:
     for state in range(batch_shape[-1]):
         pairs = zip(op.dist_params(batched.owner), op.ndims_params, strict=True)
         parameters = [pick(parameter, core_ndim, state) for parameter, core_ndim in pairs]
-        rng, size = pytensor.shared(np.random.default_rng()), batch_shape[:-1]
-        if is_plain:
-            components.append(op.make_node(rng, size, *parameters).default_output())
-        else:
-            components.append(op.rv_op(*parameters, size=size, rng=rng))
+        components.append(like(batched, parameters, batch_shape[:-1]))
     return components
 
 
@@ -96,36 +118,34 @@ def parameters_of(component: Tensor) -> list[Tensor]:
     return found
 
 
-def for_one_node(component: Tensor, n_leading: int) -> Tensor | None:
-    """The component with one axis of length 1 for all its batch and node axes, if none matters."""
+def for_any_nodes(component: Tensor, n_leading: int, count: Any = 1) -> Tensor | None:
+    """The component with one axis for `count` nodes in place of its batch and node axes.
+
+    None if its parameters may vary along those.
+    """
     op, shape = component.owner.op, shape_of(component)
-    if isinstance(op, RandomVariable):
-        parameters = op.dist_params(component.owner)
+    if _can_be_rebuilt(component):
+        parameters = _padded_parameters(component)
         if any(length != 1 for p in parameters for length in p.type.shape[:n_leading]):
             return None
         return like(component, [p.squeeze(tuple(range(n_leading - 1))) for p in parameters])
     lengths = {length for parameter in parameters_of(component) for length in shape_of(parameter)}
     if n_leading > 1 or shape[0] in lengths:
         return None
-    return change_dist_size(component, (1, *shape[1 : len(shape) - op.ndim_supp]))
-
-
-def like(component: Tensor, parameters: Sequence[Tensor]) -> Tensor:
-    """A plain distribution of the same family."""
-    node = component.owner
-    return node.op.make_node(node.inputs[0], None, *parameters).default_output()
+    return change_dist_size(component, (count, *shape[1 : len(shape) - op.ndim_supp]))
 
 
 def stacked_parameters(components: Sequence[Tensor]) -> list[Tensor] | None:
-    """The parameters of components of one plain family, each with a first axis for the state.
+    """The parameters of components of one family, each with a first axis for the state.
 
     That axis has length 1 for a parameter that they share. What all of them compute alike is
     computed once, so the graph does not grow with their number.
     """
-    op = components[0].owner.op
-    if not isinstance(op, RandomVariable) or any(c.owner.op != op for c in components):
+    ops = [component.owner.op for component in components]
+    families = {op if isinstance(op, RandomVariable) else type(op) for op in ops}
+    if len(families) > 1 or not all(map(_can_be_rebuilt, components)):
         return None
-    columns = zip(*(op.dist_params(c.owner) for c in components), strict=True)
+    columns = zip(*map(_padded_parameters, components), strict=True)
     return [column[0][None] if _are_equal(column) else _stacked(column) for column in columns]
 
 
@@ -141,7 +161,7 @@ def _stacked(column: Sequence[Tensor]) -> Tensor:
     if alike and op_name(node.op) == "Subtensor":
         whole = node.inputs[0]
         for axis in range(whole.ndim):
-            if shape_of(whole)[axis] == len(column) and equal_computations(
+            if whole.type.shape[axis] in (None, len(column)) and equal_computations(
                 column, [whole[(*[slice(None)] * axis, k)] for k in range(len(column))]
             ):
                 return _state_first(whole, axis, len(column))
@@ -161,7 +181,8 @@ def _state_first(whole: Tensor, axis: int, n_states: int) -> Tensor:
     if whole.ndim > 1 and isinstance(getattr(whole.owner, "op", None), Elemwise):
         return whole.owner.op(*(_state_first(v, axis, n_states) for v in whole.owner.inputs))
     moved = pt.moveaxis(whole, axis, 0)
-    if moved.type.shape[0] is None:
+    if moved.type.shape[0] is None:  # it may be longer
+        moved = moved[:n_states]
         return pt.specify_shape(moved, (n_states, *[None] * (moved.ndim - 1)))
     return moved
 

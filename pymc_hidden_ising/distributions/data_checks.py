@@ -3,12 +3,10 @@
 from collections.abc import Sequence
 
 import numpy as np
-import pytensor.tensor as pt
 
 from pymc_hidden_ising.distributions.graph_tools import (
     Model,
     Tensor,
-    given_data,
     numpy_function,
     starting_values,
 )
@@ -68,10 +66,11 @@ def check_values(
         )
 
 
-def check_possible(model: Model, potentials: Tensor, coupling: Coupling) -> None:
+def check_possible(
+    model: Model, inputs: list[Tensor], potentials: Tensor, coupling: Coupling
+) -> None:
     """Refuse nodes whose every state is impossible at the initial point and under prior draws."""
-    inputs, outputs = given_data(model, [pt.as_tensor(potentials)])
-    function = numpy_function(inputs, outputs)
+    function = numpy_function(inputs, [potentials])
 
     def at(point: dict) -> np.ndarray:
         return function(*(point[variable.name] for variable in inputs))[0]

@@ -1,6 +1,7 @@
 """Questions about PyTensor graphs, answered without waiting for a compiler."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any, Literal, TypeAlias
 from uuid import uuid4
 
@@ -27,6 +28,11 @@ Point: TypeAlias = dict[str, np.ndarray]
 NUMPY = Mode(linker="py", optimizer="fast_compile")
 
 
+def _quietly(function: Callable, *values: Any) -> Any:
+    with np.errstate(all="ignore"):
+        return function(*values)
+
+
 def numpy_function(
     inputs: Sequence[Tensor], outputs: Sequence[Tensor], rewrite: bool = True, **options: Any
 ) -> Callable:
@@ -38,7 +44,7 @@ def numpy_function(
     function = compile_graph(
         list(inputs), list(outputs), mode=mode, on_unused_input="ignore", **options
     )
-    return np.errstate(all="ignore")(lambda *values: function(*values))
+    return partial(_quietly, function)
 
 
 def point_function(model: Model, outputs: Sequence[Tensor], **options: Any) -> PointFunc:

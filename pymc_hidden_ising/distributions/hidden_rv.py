@@ -10,6 +10,7 @@ from pymc.distributions.dist_math import check_parameters
 from pymc.distributions.distribution import SymbolicRandomVariable, support_point
 from pymc.distributions.shape_utils import change_dist_size
 
+from pymc_hidden_ising.distributions.components import parameters_of
 from pymc_hidden_ising.distributions.data_checks import pins
 from pymc_hidden_ising.distributions.discord_op import class_sizes_graph, discords_graph
 from pymc_hidden_ising.distributions.emissions import (
@@ -182,7 +183,9 @@ def summed_logp(op: HiddenRV, law: LabelLaw, value: Tensor, *inputs: Tensor) -> 
 @logprob_of.register(HiddenRV)
 def _hidden_logp(op: HiddenRV, values: list, *inputs: Tensor, **_: Any) -> Tensor:
     if op.is_sampled:
-        return _KEPT_BY_THE_STEP(values[0])
+        # PyMC looks for a gradient in every variable before it asks the steps.
+        parameters = dict.fromkeys(p for rv in inputs for p in parameters_of(rv))
+        return _KEPT_BY_THE_STEP(values[0], *parameters)
     return summed_logp(op, op.law, values[0], *inputs)
 
 

@@ -20,6 +20,7 @@ from pymc_hidden_ising.distributions.graph_tools import (
     Tensor,
     as_tensor,
     evaluate,
+    given_data,
     kind_of,
     shape_of,
 )
@@ -185,11 +186,12 @@ class Mixture:
         if data is not None:
             data, dtype = _as_value(data, components, law, axis, dtype)
             if self.rv_type is not SymmetricNormalRV or known is not None:
-                potentials = node_log_densities(components, data, len(shape) - axis - 1)
-                potentials += law.potentials(self.field)
+                inputs, (field, *given) = given_data(model, [self.field, *components])
+                potentials = node_log_densities(given, data, len(shape) - axis - 1)
+                potentials += law.potentials(field)
                 if known is not None:
                     potentials += data_checks.pins(known, law.n_states)
-                data_checks.check_possible(model, potentials, coupling)
+                data_checks.check_possible(model, inputs, potentials, coupling)
 
         latent = labels_rv(law, self.beta, self.field, batch or None, "int8")
         registration.check_plan(model, name, latent, speak=self.is_automatic)

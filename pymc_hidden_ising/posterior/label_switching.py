@@ -13,7 +13,7 @@ from scipy.optimize import linear_sum_assignment
 from scipy.sparse.csgraph import connected_components
 from scipy.stats import ks_2samp
 
-from pymc_hidden_ising.distributions.components import for_one_node, parameters_of
+from pymc_hidden_ising.distributions.components import for_any_nodes, parameters_of
 from pymc_hidden_ising.distributions.graph_tools import Tensor, numpy_function, values_behind
 from pymc_hidden_ising.distributions.hidden_rv import HiddenRV
 from pymc_hidden_ising.distributions.registration import is_label_variable
@@ -57,7 +57,7 @@ def _traits(labels: LabelSet, number: int) -> list[_Trait]:
     """In terms of the value variables. Keys sort locations first, and the field last."""
     model, traits, n_leading = labels.model, [], len(labels.shape)
     for state, component in enumerate(labels.components):
-        single, family = for_one_node(component, n_leading), type(component.owner.op).__name__
+        single, family = for_any_nodes(component, n_leading), type(component.owner.op).__name__
         rv, averaged = (component, n_leading) if single is None else (single, 1)
         traits += [_Trait((0, number), state, graph, averaged) for graph in _locations(rv)]
         traits += [

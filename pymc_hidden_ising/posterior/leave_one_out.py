@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+import pytensor.tensor as pt
 import xarray as xr
 
 from pymc_hidden_ising._base.checks import Seed
@@ -21,6 +22,7 @@ from pymc_hidden_ising.distributions.graph_tools import (
     Tensor,
     as_tensor,
     shape_of,
+    substitute,
     values_behind,
 )
 from pymc_hidden_ising.distributions.pymc_internals import distinct
@@ -73,9 +75,7 @@ def _of_hidden(laws: LabelLaws) -> _Observations:
     owners = np.arange(labels.free_mask.size).reshape(labels.shape)[..., kept]
     # Known labels are in the laws' likelihood too, and are not left out with the data.
     is_pinned = laws.conditional.known is not None
-    (graph,) = (
-        labels.model.replace_rvs_by_values([laws.data.at_every_node()]) if is_pinned else [None]
-    )
+    graph = laws.data.at_every_node() if is_pinned else None
     if graph is not None:
         graph = graph.swapaxes(0, 1).reshape((labels.law.n_states, -1))[:, owners.ravel()]
     return _Observations(labels.name, owners, (dims, coords), graph)
@@ -83,17 +83,29 @@ def _of_hidden(laws: LabelLaws) -> _Observations:
 
 def _of_reader(laws: LabelLaws, rv: Tensor) -> _Observations:
     """Trailing axes whose elements share one label make up one observation."""
-    labels, value = laws.labels, laws.labels.value
-    assert value is not None
-    term = checks_as_terms([laws.terms[labels.readers.index(rv)]], keep=False)[0]
-    ownership = Ownership([term], value, laws.point)
+    labels, model = laws.labels, laws.labels.model
+    # As a function of all the labels, since an observed one may be left out too.
+    value = pt.tensor("all labels", dtype=labels.labels.dtype, shape=labels.shape)
+    parts = {labels.value: value}
+    if labels.observed is not None:
+        masks = {
+            labels.value: labels.free_mask,
+            model.rvs_to_values[labels.observed]: ~labels.free_mask,
+        }
+        parts = {
+            old: old.type.filter_variable(value[mask].astype(old.dtype))
+            for old, mask in masks.items()
+        }
+    term = checks_as_terms(substitute([laws.terms[labels.readers.index(rv)]], parts), keep=False)[0]
+    ownership = Ownership(
+        [term], value, laws.point | {value.name: np.ones(labels.shape, value.dtype)}
+    )
     owners = ownership.of(term)
     if owners is None:
         owners = np.full(shape_of(labels.model.rvs_to_values[rv])[: term.ndim], NONE)
     while owners.ndim > 1 and (owners == owners[..., :1]).all():
         owners, term = owners[..., 0], term.sum(axis=-1)
-    owners = np.where(owners == NONE, NONE, np.flatnonzero(labels.free_mask)[owners])
-    graph = in_each_state(term, value, labels.law.convention.values, laws.point[value.name].shape)
+    graph = in_each_state(term, value, labels.law.convention.values, labels.shape)
     axes = axes_of(labels.model, rv.name, owners.shape)
     return _Observations(rv.name, owners, axes, graph.reshape((labels.law.n_states, -1)))
 
@@ -157,9 +169,9 @@ def _of_latent(labels: LabelSet, idata: Results, rng: np.random.Generator, show:
         np.errstate(all="ignore"),
     ):
         for draw, (rests, likelihood, values) in enumerate(_cavities(laws, rng, *graphs)):
-            whole = _log_sum(rests + likelihood)
             if not graphs:  # one observation at each node, which is all its likelihood
-                arrays[0][draw] = (whole - _log_sum(rests))[sets[0].owners.ravel()]
+                terms = _log_sum(rests + likelihood) - _log_sum(rests)
+                arrays[0][draw] = terms[sets[0].owners.ravel()]
                 advance()
                 continue
             factors = [
@@ -179,6 +191,7 @@ def _of_latent(labels: LabelSet, idata: Results, rng: np.random.Generator, show:
                     positions, np.where(is_impossible, 0, own[k]), totals.shape[1]
                 )
                 n_impossible[k] += np.bincount(positions, is_impossible, totals.shape[1])
+            whole = _log_sum(rests + np.where(n_impossible, -np.inf, totals)[:, :-1])
             for array, (owners, own) in zip(arrays, factors, strict=False):
                 left_out = rests[:, owners] + _without(
                     totals[:, owners], n_impossible[:, owners], own

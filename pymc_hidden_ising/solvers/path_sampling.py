@@ -73,6 +73,7 @@ class PathTable:
         # A knot's error, in sds of the discord, is how far it moves beta's posterior in its sds.
         self._accuracy = float(np.clip(math.sqrt(sweeper.cluster_cost / 3e9), 0.025, 0.04))
         self._knots: dict[tuple[float, bool], _Knot | None] = {}
+        self._leaves: list[_Cell] = []
         self._cells: dict[tuple[float, float], _Cell | None] = {}
 
     def _run(
@@ -160,6 +161,9 @@ class PathTable:
 
     def _cell(self, t: float) -> _Cell:
         """The cell with low <= t < high. Cells start as octaves, and cheap pilots halve them first."""
+        for cell in self._leaves:
+            if cell.low <= t < cell.high:
+                return cell
         low, high = 0.0, self._first
         while t >= high:
             low, high = high, 2 * high
@@ -168,8 +172,9 @@ class PathTable:
                 last = depth == _MAX_HALVINGS
                 promising = last or self._fit(low, high, False, False)
                 self._cells[low, high] = self._fit(low, high, True, last) if promising else None
-            if cell := self._cells[low, high]:
-                return cell
+            if found := self._cells[low, high]:
+                self._leaves.append(found)
+                return found
             spots = (low + (high - low) * _SPOTS).tolist()
             quarter = min(int(4 * (t - low) / (high - low)), 3)
             around = self._knots_at(spots[quarter : quarter + 2], False)
@@ -191,11 +196,9 @@ class PathTable:
 
     def change(self, start: float, stop: float) -> float:
         """log Z(stop) - log Z(start)."""
-        low, high = sorted((start, stop))
-        drop = sum(
-            cell.at(min(high, cell.high))[0] - cell.at(max(low, cell.low))[0]
-            for cell in self._cells_between(low, high)
-        )
+        (low, high), drop = sorted((start, stop)), 0.0
+        for cell in self._cells_between(low, high):
+            drop += cell.at(min(high, cell.high))[0] - cell.at(max(low, cell.low))[0]
         return drop if stop < start else -drop
 
     def log_z(self, t: float) -> tuple[float, float]:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import pytensor.tensor as pt
 
-from pymc_hidden_ising.distributions.graph_tools import point_function, values_behind
+from pymc_hidden_ising.distributions.graph_tools import Point, point_function, values_behind
 from pymc_hidden_ising.solvers.path_sampling import StuckError
 from pymc_hidden_ising.steps.prior_parameters import Failure, PriorParameters
 
@@ -39,6 +39,9 @@ class BetaMove:
         outputs = [pt.add(pt.zeros((), "float64"), *terms), *rows]
         slopes = [pt.grad(o, self._variable, disconnected_inputs="ignore") for o in outputs]
         self._function = point_function(model, [pt.stack(outputs + slopes)], **joint.options)
+        self._function.f.trust_input = True
+        self._last: tuple[Point, _Place] | None = None
+        self._names = [value.name for value in model.value_vars]
         self._anchors: list[float] = []
         #: What the variable's own prior adds to the precision.
         self.tuning = 1.0
@@ -66,8 +69,10 @@ class BetaMove:
         return sum(table.change(t, labels.rows[i].strengths[0]) for (labels, i, table), t in pairs)
 
     def _place(self, value: float) -> _Place:
-        changed = {self._variable.name: np.array(value, self._variable.dtype)}
-        found = self._function(self._parameters.joint.point | changed)[0].tolist()
+        point = self._parameters.joint.point | {
+            self._variable.name: np.array(value, self._variable.dtype)
+        }
+        found = self._function.f(*(point[name] for name in self._names))[0].tolist()
         half = len(found) // 2
         return _Place(value, found[0], found[half], found[1:half], found[half + 1 :])
 
@@ -97,7 +102,10 @@ class BetaMove:
     def _move(self, rng: np.random.Generator) -> None:
         point, name = self._parameters.joint.point, self._variable.name
         discords = [float(labels.discords[index][0]) for labels, index, _ in self._rows]
-        here, noise = self._place(float(point[name])), rng.normal()
+        # Between NUTS's moves the point is one object, and only this move changes its parameters.
+        if not (self._last and self._last[0] is point):
+            self._last = point, self._place(float(point[name]))
+        here, noise = self._last[1], rng.normal()
         mean, sd = self._proposal(here, discords)
         there = self._place(float(np.array(mean + sd * noise, self._variable.dtype)))
         if not (
@@ -113,6 +121,6 @@ class BetaMove:
         ):
             log_ratio -= (new - old) * discord + table.change(old, new)
         if log_ratio > -rng.exponential():
-            point[name] = np.array(there.value, self._variable.dtype)
+            point[name], self._last = np.array(there.value, self._variable.dtype), (point, there)
             for (labels, index, _), strength in zip(self._rows, there.strengths, strict=True):
                 labels.set_strengths(index, np.array([strength]))

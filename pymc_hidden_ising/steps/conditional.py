@@ -63,7 +63,7 @@ class Conditional:
         self.labels, self.data, law = labels, data, labels.law
         beta, field = labels.labels.owner.inputs[2:]
         graphs = [self._by_row(law.strengths(beta), 1), self._by_row(law.potentials(field), 2)]
-        graphs = labels.model.replace_rvs_by_values(graphs + ([data.potentials()] if data else []))
+        graphs = labels.model.replace_rvs_by_values(graphs) + ([data.potentials()] if data else [])
         #: The terms that mix labels, if there are any.
         self.remainder: Tensor | None = None
         if terms:

@@ -9,7 +9,7 @@ import pytensor
 import pytensor.tensor as pt
 
 from pymc_hidden_ising.distributions.components import (
-    for_one_node,
+    for_any_nodes,
     like,
     picked,
     stacked_parameters,
@@ -30,19 +30,20 @@ def _over_state_and_node(parameter: Tensor, leading: tuple[int, ...]) -> Tensor:
         return parameter.squeeze(tuple(range(1, len(leading))))
     if len(leading) == 1:
         return parameter
-    shape = shape_of(parameter)
+    shape = [length or parameter.shape[i] for i, length in enumerate(parameter.type.shape)]
     own = shape[1 + len(leading) :]
     whole = pt.broadcast_to(parameter, (shape[0], *leading, *own))
     return whole.reshape((shape[0], math.prod(leading), *own))
 
 
 class HiddenData:
-    """Graphs are in terms of the model's random variables. Batch rows lie end to end."""
+    """Graphs are in terms of the model's value variables. Batch rows lie end to end."""
 
     def __init__(self, labels: LabelSet) -> None:
         assert labels.hidden is not None
-        self.labels, self.components = labels, labels.components
-        self.own_shape = shape_of(self.components[0])[len(labels.shape) :]
+        # Values go in first: pm.logp may copy a graph, and a copied variable would be drawn anew.
+        self.labels, self.components = labels, labels.model.replace_rvs_by_values(labels.components)
+        self.own_shape = shape_of(labels.components[0])[len(labels.shape) :]
         self.is_observed = labels.hidden in labels.model.observed_RVs
         self.values = self._read() if self.is_observed else np.empty((0, *self.own_shape))
         self.is_incomplete = bool(np.isnan(self.values).any())
@@ -83,18 +84,15 @@ class HiddenData:
 
     @cached_property
     def parameters(self) -> list[Tensor] | None:
-        """Over (state, node, ...), if the components are of one plain family."""
+        """Over (state, node, ...), if the components are of one family."""
         stacked = stacked_parameters(self.components)
         return stacked and [_over_state_and_node(p, self.labels.shape) for p in stacked]
 
     @cached_property
-    def _singles(self) -> list[Tensor | None]:
-        return [for_one_node(component, len(self.labels.shape)) for component in self.components]
-
-    @property
     def is_alike_at_all_nodes(self) -> bool:
         if self.parameters is None:
-            return all(single is not None for single in self._singles)
+            n_leading = len(self.labels.shape)
+            return all(for_any_nodes(c, n_leading) is not None for c in self.labels.components)
         return all(parameter.type.shape[1] == 1 for parameter in self.parameters)
 
     def at_points(self, points: Tensor, summed: bool = True, incomplete: bool = False) -> Tensor:
@@ -107,11 +105,13 @@ class HiddenData:
             merged = like(self.components[0], self.parameters)
             found = log_density(merged, points, n_own_axes, incomplete)
         else:
-            rows = [
-                points[0 if points.type.shape[0] == 1 else k] for k in range(len(self._singles))
-            ]
-            pairs = zip(self._singles, rows, strict=True)
-            found = pt.stack([log_density(c, row, n_own_axes, incomplete) for c, row in pairs])
+            rows = []
+            for state, component in enumerate(self.labels.components):
+                own = points[0 if points.type.shape[0] == 1 else state]
+                resized = for_any_nodes(component, len(self.labels.shape), own.shape[0])
+                (resized,) = self.labels.model.replace_rvs_by_values([resized])
+                rows.append(log_density(resized, own, n_own_axes, incomplete))
+            found = pt.stack(rows)
         if found.type.shape[0] == 1:
             found = pt.repeat(found, len(self.components), axis=0)
         return with_all_checks(found, found)
@@ -126,8 +126,9 @@ class HiddenData:
         """Log-densities of shape (rows, K, n)."""
         labels = self.labels
         assert labels.hidden is not None
-        value = labels.data if self.is_observed else labels.hidden
-        found = labels.hidden.owner.op.log_densities(value, self.components, self.is_incomplete)
+        found = labels.hidden.owner.op.log_densities(
+            labels.data, self.components, self.is_incomplete
+        )
         shape = (labels.n_rows, labels.law.n_states, labels.law.n_nodes)
         return with_all_checks(found, found).reshape(shape)
 

@@ -137,8 +137,11 @@ class Joint:
                 return self._compile(point)
         except (NotImplementedError, NullTypeGradError):
             pass
+        # PyMC insists that the density read every continuous variable.
+        unread = [0 * as_tensor(value).sum() for value in model.value_vars]
+        connected = model_with_logp(model, pt.add(self.given_labels.logp(), *unread))
         methods = [method for method in STEP_METHODS if not issubclass(method, StepWithNuts)]
-        for method, values in assign_step_methods(self.given_labels, None, methods)[1].items():
+        for method, values in assign_step_methods(connected, None, methods)[1].items():
             if chosen := [value for value in values if value in rest]:
                 self.other_steps[method] = chosen
         self.smooth = self.other_steps.pop(pm.NUTS, [])

@@ -186,7 +186,7 @@ class LabelStep(StepWithNuts):
         rest = STEP_OVERHEAD + potentials + self._tree_size * gradient * bool(self._joint.smooth)
         sweep = sum(len(labels.states) * labels.updater.cost for labels in swept) + 1
         if self._beta_move:
-            self._n_sweeps = int(np.clip(2 * rest / (sweep + 4e4), 2, _MAX_SWEEPS))
+            self._n_sweeps = int(np.clip(0.7 * rest / (sweep + 4e4), 2, _MAX_SWEEPS))
         elif not any(labels.remainder or labels.updater.is_exact for labels in swept):
             self._n_sweeps = int(np.clip(0.6 * rest / sweep, 1, _MAX_SWEEPS))
 

@@ -1,9 +1,11 @@
+import itertools
+
 import networkx as nx
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from pymc_hidden_ising import ReliabilityWarning, graphs
+from pymc_hidden_ising import Coupling, ReliabilityWarning, graphs
 from tests.reference import Z
 
 
@@ -80,3 +82,48 @@ def test_nearest_neighbors_is_the_symmetrised_brute_force_graph(rng):
 def test_bad_arguments_are_refused(build, message):
     with pytest.raises((ValueError, TypeError), match=message):
         build()
+
+
+def test_a_lattice_by_axis_splits_its_edges(rng):
+    mask = rng.random((4, 5, 3)) < 0.8
+    parts, cells = graphs.lattice(mask.shape, mask=mask, by_axis=True), np.argwhere(mask)
+    for step, part in zip(np.eye(3), parts, strict=True):
+        np.testing.assert_array_equal(
+            part.to_scipy().toarray(), (abs(cells[:, None] - cells) == step).all(axis=-1)
+        )
+        assert part.grid_shape == mask.shape
+
+
+def test_many_short_axes_need_no_padding():
+    assert graphs.lattice((2,) * 16).n_edges == 16 * 2**15
+    assert graphs.lattice((1,) * 30 + (5,), diagonal=True).n_edges == 4
+
+
+def test_a_product_is_the_cartesian_one_in_a_major_order():
+    years, areas = (
+        graphs.chain([1990, 2000, 2010]),
+        Coupling.from_edgelist([("a", "b", 2.0)], nodes=list("abc")),
+    )
+    time, space = graphs.product(years, areas)
+    assert (
+        time.nodes.tolist() == space.nodes.tolist() == list(itertools.product(years.nodes, "abc"))
+    )
+    np.testing.assert_array_equal(
+        time.to_scipy().toarray(), np.kron(years.to_scipy().toarray(), np.eye(3))
+    )
+    np.testing.assert_array_equal(
+        space.to_scipy().toarray(), np.kron(np.eye(3), areas.to_scipy().toarray())
+    )
+
+
+def test_reweighted_keeps_the_ids_and_the_grid_and_drops_zeros():
+    lattice, values = (
+        graphs.lattice((2, 3), mask=[[1, 1, 0], [1, 1, 1]]),
+        np.array([0, 1, 0, 3, 7.0]),
+    )
+    found = lattice.reweighted(lambda i, j: abs(values[i] - values[j]))
+    expected = lattice.to_scipy().toarray() * abs(values[:, None] - values)
+    np.testing.assert_array_equal(found.to_scipy().toarray(), expected)
+    assert (found.n_edges, found.grid_shape, found.nodes.tolist()) == (4, (2, 3), [0, 1, 3, 4, 5])
+    with pytest.raises(ValueError, match="one weight for each"):
+        lattice.reweighted(lambda i, j: np.ones((len(i), 3)))

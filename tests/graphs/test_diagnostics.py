@@ -64,3 +64,11 @@ def test_other_graphs_fail_with_their_reason(build, reason):
     found = build().diagnose()
     assert not found.mean_field_valid
     assert reason in found.verdict
+
+
+def test_the_width_does_not_depend_on_an_equal_coupling_that_came_first():
+    lattice = graphs.lattice((40, 12), diagonal=True).reindex(
+        np.random.default_rng(0).permutation(480)
+    )
+    Coupling(lattice.to_scipy(), nodes=lattice.nodes).diagnose()
+    assert lattice.diagnose().width == 13

@@ -242,3 +242,146 @@ def test_mismatched_results_get_a_clear_error(rng):
         pmhi.label_probabilities(posterior_from(mu=np.ones((1, 1, 5))), model=model)
     with pytest.raises(ValueError, match="one state's column"):
         pmhi.discoveries(pmhi.label_probabilities(idata, model=model))
+
+
+@pytest.mark.parametrize("index", [[5, 4, 3, 2, 1, 0], [0, 0, 3, 3, 3, 1], [2, 4]])
+def test_leave_one_out_terms_follow_rows_that_index_the_labels(index):
+    y = np.array([1.2, -0.3, 0.4, 2.0, -1.5, 0.1])[: len(index)]
+    rows = np.zeros((len(index), 6, 3))
+    rows[range(len(index)), index] = np.c_[
+        stats.norm.logpdf(y[:, None], MU[:2]), stats.truncnorm.logpdf(y, -MU[2], 50, MU[2])
+    ]
+    with pm.Model():
+        z = pmhi.Potts("z", GRAPH, 0.7, n_states=3)[np.array(index)]
+
+        lower = pm.math.switch(z < 2, -np.inf, 0)  # so that some rows rule a state out
+        pm.TruncatedNormal("y", pm.Flat("mu", shape=3)[z], 1, lower=lower, upper=50, observed=y)
+        found = pmhi.compute_conditional_log_likelihood(posterior_from(mu=[[MU]]))[
+            "log_likelihood"
+        ]["y"]
+    log_z = [
+        enumerate_labels(GRAPH, 0.7, 0, 3, np.delete(rows, out, 0).sum(axis=0)).log_z
+        for out in [[], *range(len(y))]
+    ]
+    np.testing.assert_allclose(found[0, 0], log_z[0] - np.array(log_z[1:]))
+
+
+def test_partly_observed_labels_get_terms_and_predictions():
+    labels, x = np.array([2, np.nan, 0, np.nan, 0, np.nan]), np.nan_to_num(X)
+    densities, pins = (
+        stats.norm.logpdf(x[:, None], MU),
+        np.where(np.isnan(labels)[:, None] | (labels[:, None] == range(3)), 0, -np.inf),
+    )
+    with pm.Model():
+        with pytest.warns(pm.exceptions.ImputationWarning):
+            z = pmhi.Potts("z", GRAPH, 0.7, n_states=3, observed=labels)
+        pm.Normal("x", pm.Flat("mu", shape=3)[z], observed=x)
+        idata = pmhi.compute_conditional_log_likelihood(
+            posterior_from(mu=np.broadcast_to(MU, (1, 1000, 3)))
+        )
+        exact = enumerate_labels(GRAPH, 0.7, pins, 3, densities)
+        for kind, law in (("fitted", exact), ("new", enumerate_labels(GRAPH, 0.7, n_states=3))):
+            drawn = pmhi.sample_predictive(idata, labels=kind, random_seed=0)[
+                "posterior_predictive"
+            ]
+            assert_follows(drawn["z"][0].to_numpy(), law)
+            assert_chain_mean((drawn["x"][0].to_numpy() - MU[drawn["z"][0]]) ** 2, 1)
+
+    def without(factors, node):
+        return np.where(np.eye(6)[node][:, None], 0, factors)
+
+    of_labels = [
+        exact.log_z - enumerate_labels(GRAPH, 0.7, without(pins, i), 3, densities).log_z
+        for i in (0, 2, 4)
+    ]
+    of_data = [
+        exact.log_z - enumerate_labels(GRAPH, 0.7, pins, 3, without(densities, i)).log_z
+        for i in range(6)
+    ]
+    np.testing.assert_allclose(idata["log_likelihood"]["z_observed"][0, 0], of_labels)
+    np.testing.assert_allclose(idata["log_likelihood"]["x"][0, 0], of_data)
+
+
+def test_fully_observed_labels_have_replicates():
+    with pm.Model():
+        pmhi.Ising("z", GRAPH, pm.HalfNormal("beta"), observed=np.ones(6))
+        idata = pmhi.sample_predictive(
+            posterior_from(beta=np.full((1, 1000), 0.4)), labels="new", random_seed=0
+        )
+    assert_follows(
+        idata["posterior_predictive"]["z"][0].to_numpy() > 0, enumerate_labels(GRAPH, 0.4)
+    )
+
+
+@pytest.mark.parametrize("chains", [[[1, 0], [0, 1]], [[1, 0], [1, 0]]])
+def test_plus_one_is_the_high_rate_whatever_the_offsets(chains):
+    high = np.arange(40) < 20
+    expected = np.where(high, 10.0, 100.0)
+    idata = posterior_from(mu=np.array(chains, float)[:, None].repeat(5, axis=1))
+    with pm.Model():
+        rates = expected[:, None] * pm.math.exp(pm.Normal("mu", shape=2))
+        pmhi.HiddenIsing(
+            "y",
+            pmhi.graphs.chain(40),
+            0.3,
+            pm.Poisson.dist(rates),
+            observed=np.where(high, 27, 100),
+        )
+        np.testing.assert_allclose(pmhi.label_probabilities(idata)[1], high, atol=1e-3)
+
+
+@pytest.mark.parametrize("reason", ["prior", "field", "aligned"])
+def test_a_numbering_that_the_model_or_the_user_chose_is_kept(reason):
+    idata, x = posterior_from(theta=np.full((1, 3), -2.0)), np.full(6, 2.0)
+    if reason == "aligned":
+        idata = pmhi.align_signs(idata, "theta", reference=-1)
+    with pm.Model():
+        theta = pm.Normal("theta", -2 * (reason == "prior"))
+        pmhi.HiddenIsingNormal("x", GRAPH, 0.3, theta, field=0.5 * (reason == "field"), observed=x)
+        assert (pmhi.label_probabilities(idata)[-1] > 0.99).all()
+
+
+@pytest.mark.filterwarnings("ignore:The class .* is empty")
+def test_sets_that_share_components_share_their_numbers_even_if_one_lacks_classes(rng):
+    centres, truths = (
+        np.array([[0, 0.0], [5, 4], [5, -4]]),
+        {"a": np.repeat([0, 1, 2], 10), "b": np.full(30, 1)},
+    )
+    mus = rng.normal(centres, 0.1, (2, 30, 3, 2))
+    mus[1] = mus[1][:, [1, 2, 0]]
+    with pm.Model():
+        mu = pm.Normal("mu", shape=(3, 2))
+        for name, truth in truths.items():
+            pmhi.HiddenPotts(
+                name,
+                pmhi.graphs.chain(30),
+                1.0,
+                [pm.Normal.dist(m) for m in (mu[0], mu[1], mu[2])],
+                observed=centres[truth],
+            )
+        a, b = (
+            pmhi.label_probabilities(posterior_from(mu=mus), var_name=name).idxmax(axis=1)
+            for name in "ab"
+        )
+    assert (a[0], a.nunique(), set(b)) == (0, 3, {a[10]})
+
+
+def test_vector_means_align_though_no_coordinate_tells_them_apart(rng):
+    mus = rng.normal([[0, 0], [0, 4], [4, 0], [4, 4]], 0.2, (2, 50, 4, 2))
+    order = rng.permuted(np.tile(range(4), (2, 50, 1)), axis=2)
+    shuffled = posterior_from(mu=np.take_along_axis(mus, order[..., None], 2), number=order * 1.0)
+    aligned = pmhi.align_components(shuffled, "number", by="mu")["posterior"]
+    numbers = aligned["number"][0, 0].to_numpy().astype(int)
+    np.testing.assert_array_equal(aligned["mu"], mus[:, :, numbers])
+    assert set(numbers[:2]) == {0, 1}
+
+
+def test_stored_labels_are_never_applied_to_other_data():
+    with pm.Model():
+        z = pmhi.Ising("z", GRAPH, 0.3)
+        pm.Normal("y", z[1:] + z[:-1], observed=pm.Data("data", np.full(5, 2.0)))
+        idata = sample(30, 5, compile_kwargs={"mode": "FAST_COMPILE"})
+        assert pmhi.label_probabilities(idata)[1].mean() > 0.8
+        pm.set_data({"data": np.full(5, -2.0)})
+        with pytest.raises(ValueError, match="belong to the old data"):
+            pmhi.label_probabilities(idata)

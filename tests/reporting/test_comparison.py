@@ -88,3 +88,31 @@ def test_networks_and_maps_are_matched_by_id():
     np.testing.assert_array_equal(axes.collections[0].get_array(), table[-1][list("bca")])
     with pytest.raises(ValueError, match="set_index"):
         pmhi.plot_labels(table, areas.reset_index())
+
+
+def test_a_volume_is_drawn_in_slices():
+    volume = pmhi.graphs.lattice((3, 4, 9), by_axis=True)
+    table = probabilities(volume[0].nodes)
+    assert sum(bool(axes.images) for axes in pmhi.plot_labels(table, volume).axes) == 6
+    axes = pmhi.plot_labels(table, volume, slices=2, axis=0).axes[0]
+    np.testing.assert_array_equal(
+        axes.images[0].get_array(), table[1].to_numpy().reshape(3, 4, 9)[2]
+    )
+    with pytest.raises(ValueError, match="slices must name"):
+        pmhi.plot_labels(table, volume, slices=[9])
+
+
+def test_a_panel_on_points_gets_a_picture_for_each_period():
+    table = probabilities(pd.MultiIndex.from_product([["$1990", "$2000$"], list("abc")]))
+    points = pd.DataFrame({"x": [0, 1, 2], "y": 0}, list("cab"))
+    figure = pmhi.plot_labels(table, points, uncertainty=True)
+    for axes, period in zip(figure.axes, table.index.levels[0], strict=False):
+        assert (axes.get_title(), axes.title.get_parse_math()) == (period, False)
+        np.testing.assert_allclose(
+            axes.collections[0].get_array(), table.loc[period].min(axis=1)[list("cab")]
+        )
+
+
+def test_a_labelling_is_drawn_with_a_colour_for_each_state():
+    image = pmhi.plot_labels(pd.Series([-1, 1, 1, -1]), (2, 2)).axes[0].images[0]
+    assert (image.get_array().tolist(), image.cmap.N) == ([[0, 1], [1, 0]], 2)

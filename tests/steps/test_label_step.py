@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
@@ -8,7 +10,9 @@ from scipy.special import softmax
 import pymc_hidden_ising as pmhi
 from pymc_hidden_ising.distributions.graph_tools import shape_of
 from pymc_hidden_ising.planning.prepared import PreparedGraph
-from tests.cases import SMALL_GRAPHS, draws_of, sample
+from pymc_hidden_ising.steps.label_sets import label_sets
+from pymc_hidden_ising.steps.sign_indexing import refuse_indexing_by_signs
+from tests.cases import SMALL_GRAPHS, draws_of, sample, widened
 from tests.reference import assert_chain_mean, enumerate_labels, torus_log_z
 
 GRAPH = SMALL_GRAPHS["eight_neighbours"]
@@ -158,3 +162,159 @@ def test_sweeps_and_the_table_give_the_same_posterior_as_summing_out():
     weights = softmax(ratios + stats.beta.logpdf(grid, 4, 6))
     mean, sd = weights @ grid, np.sqrt(weights @ (grid - weights @ grid) ** 2)
     assert_chain_mean(np.c_[(draws - mean) / sd, ((draws - mean) / sd) ** 2], [0, 1], slack=0.1)
+
+
+def test_data_behind_bounds_that_read_the_labels_are_not_ignored():
+    exact = enumerate_labels(
+        GRAPH,
+        0.3,
+        0,
+        None,
+        np.log(
+            np.diff(stats.norm.cdf([-2.5, -0.5, 0.5, 2.5], Y[:, None], 0.5))
+            @ [[1, 0], [1, 1], [0, 1]]
+        ),
+    )
+    with pm.Model():
+        z = pmhi.Ising("z", GRAPH, 0.3)
+        pm.Normal("y", pm.Uniform("u", z - 1.5, z + 1.5), 0.5, observed=Y)
+        assert_chain_mean(draws_of(sample(2000), "z") > 0, exact.marginals[:, 1])
+
+
+@pytest.mark.parametrize("observed", [None, np.sign(Y)])
+def test_two_entries_indexed_by_ising_labels_are_refused(observed):
+    for use in (
+        lambda mu, z: pm.Normal("y", mu[z], observed=Y),
+        lambda mu, z: pm.Normal("y", (Y[:, None] * mu)[np.arange(6), z], observed=Y),
+        lambda mu, z: pm.Deterministic("first", mu[z[0]]),
+    ):
+        with pm.Model(), pytest.raises(ValueError, match="Use Potts"):
+            use(pm.Normal("mu", shape=2), pmhi.Ising("z", GRAPH, 0.3, observed=observed))
+            sample(5, 5)
+    with pm.Model() as model:
+        z = pmhi.Ising("z", GRAPH, 0.3, observed=observed)
+        pm.Normal("y", MU[:2][(z + 1) // 2] + MU[z], observed=Y)
+    refuse_indexing_by_signs(label_sets(model)[0])
+
+
+def hidden_model(prior):
+    with pm.Model() as model:
+        beta, field = 0.3 if prior == "constant" else pm.Uniform("beta", 0, 0.4), 0.0
+        if prior == "exchange":
+            field = pm.Normal("h", 0, 0.1)
+        x = np.random.default_rng(0).normal(np.repeat([-1, 1], 288))
+        pmhi.HiddenIsingNormal(
+            "x",
+            pmhi.graphs.lattice((24, 24)),
+            beta,
+            pm.HalfNormal("theta"),
+            field=field,
+            observed=x,
+        )
+    assert pmhi.plan(model=model).prior == prior
+    return model
+
+
+@pytest.mark.parametrize("prior", ["constant", "table", "exchange"])
+def test_a_saved_state_continues_the_same_chain_in_another_step(prior):
+    model = hidden_model(prior)
+    first, second = (pmhi.LabelStep(model.value_vars, model=model, rng=seed) for seed in (1, 2))
+    point, ends = model.initial_point(), []
+    for _ in range(15):
+        point, _ = first.step(point)
+    second.sampling_state = pickle.loads(pickle.dumps(first.sampling_state))
+    for step in (first, second):
+        ends.append(point)
+        for _ in range(10):
+            ends[-1], _ = step.step(ends[-1])
+    np.testing.assert_equal(*ends)
+    assert ends[0]["theta_log__"] != point["theta_log__"]
+
+
+@pytest.mark.parametrize("prior", ["constant", "table"])
+def test_lp_is_the_joint_density_up_to_one_constant_and_the_summary_describes_the_labels(prior):
+    strip, gaps = pmhi.graphs.lattice((4, 80)), []
+    x = pmhi.simulate(strip, 0.3, 1.0, random_seed=0).x
+    with pm.Model() as model:
+        beta = 0.3 if prior == "constant" else pm.HalfNormal("beta", 0.3)
+        pmhi.HiddenIsingNormal("x", widened(strip), beta, pm.Normal("theta", 1), observed=x)
+        step = pmhi.LabelStep(model.value_vars, rng=0)
+    for _ in range(2):
+        step.reset_tuning()
+        point = model.initial_point()
+        for _ in range(20):
+            point, (statistics,) = step.step(point)
+            z, beta = (
+                2.0 * step._joint.kept[0].states[0] - 1,
+                np.exp(point.get("beta_log__", np.log(0.3))),
+            )
+            energy = z @ strip.to_scipy() @ z / 2
+            joint = (
+                beta * energy
+                - pmhi.log_partition(strip, beta).log_z
+                - ((x - point["theta"] * z) ** 2).sum() / 2
+            )
+            gaps.append(
+                statistics["model_logp"]
+                - joint
+                + (point["theta"] - 1) ** 2 / 2
+                - np.log(beta)
+                + beta**2 / 0.18
+            )
+    assert np.ptp(gaps) < (1e-4 if prior == "constant" else 0.5)
+    sizes = sorted([(z > 0).sum(), (z < 0).sum()], reverse=True)
+    np.testing.assert_allclose(
+        point["x_summary"], [(1 + energy / strip.n_edges) / 2, *sizes], rtol=1e-6
+    )
+
+
+def test_a_fixed_prior_costs_no_log_z_and_the_posterior_holds_no_labels(monkeypatch):
+    monkeypatch.delattr(PreparedGraph, "table")
+    with hidden_model("constant"):
+        idata = sample(100, 100, target_accept=0.99, progressbar=True)
+    assert {name: draws.shape[2:] for name, draws in idata["posterior"].items()} == {
+        "theta": (),
+        "x_summary": (3,),
+    }
+    assert idata["sample_stats"]["acceptance_rate"].mean() > 0.97
+
+
+def test_discrete_parameters_and_later_variables_are_sampled_too():
+    densities = [stats.norm.logpdf(Y[:, None], [-theta, theta]) for theta in (0.5, 1.5)]
+    chance = softmax([enumerate_labels(GRAPH, 0.3, log_densities=d).log_z for d in densities])[1]
+    with pm.Model():
+        pmhi.HiddenIsingNormal(
+            "x", GRAPH, 0.3, 0.5 + pm.Bernoulli("wide", 0.5), solver="sample", observed=Y
+        )
+        pm.Normal("y", pm.Normal("later"), observed=2.0)
+        idata = sample(2000)
+    assert_chain_mean(np.c_[draws_of(idata, "wide"), draws_of(idata, "later")], [chance, 1])
+
+
+def test_labels_that_another_variables_components_read_get_the_exact_posterior():
+    states = enumerate_labels(GRAPH, 0.3)
+    inner = [
+        enumerate_labels(GRAPH, 0.2, 0, None, stats.norm.logpdf(Y[:, None], z[:, None] + [-1, 0.5]))
+        for z in states.states
+    ]
+    chances = softmax(np.log(states.probabilities) + [given.log_z for given in inner])
+    with pm.Model():
+        z = pmhi.Potts("z", GRAPH, 0.6, n_states=2)
+        pmhi.HiddenIsing(
+            "x",
+            GRAPH,
+            0.2,
+            [pm.Normal.dist(z - 1), pm.Normal.dist(z + 0.5)],
+            solver="sample",
+            observed=Y,
+        )
+        assert_chain_mean(draws_of(sample(2000, 10), "z"), chances @ states.states)
+
+
+def test_hand_chosen_steps_work_beside_a_label_variable():
+    grid = np.linspace(-1, 3, 81)
+    logp = [enumerate_labels(GRAPH, 0.3, t * Y).log_z - 3 * t**2 - 2 * (t - 1) ** 2 for t in grid]
+    with pm.Model():
+        theta = pm.Normal("theta", 1, 0.5)
+        pm.Normal("y", theta * pmhi.Ising("z", GRAPH, 0.3), observed=Y)
+        assert_chain_mean(draws_of(sample(step=pm.Slice([theta])), "theta"), softmax(logp) @ grid)
