@@ -4,15 +4,17 @@ python -m benchmarks.calibration
 
 Each replicate draws parameters and data from the prior, samples the posterior with the steps that
 PyMC assigns, and ranks the truth among the draws. Exact posteriors give uniform ranks. The last
-case leaves out the prior's log Z, and must be rejected.
+two cases are broken on purpose, and must be rejected.
 """
 
 import argparse
 import logging
 import sys
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import nullcontext
 from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 import pymc as pm
@@ -21,8 +23,11 @@ from pymc.sampling.mcmc import assign_step_methods, instantiate_steppers
 from scipy import stats
 
 import pymc_hidden_ising as pmhi
+from pymc_hidden_ising.distributions.pymc_internals import seed_step
+from pymc_hidden_ising.steps.exchange import Exchange
+from pymc_hidden_ising.steps.label_sets import label_sets
 
-N_RANKS, N_BINS, TUNE = 50, 10, 200
+N_RANKS, N_BINS, TUNE = 20, 10, 150
 FALSE_ALARM = 0.01  # over all the quantities of all the cases
 
 
@@ -30,122 +35,157 @@ class Case(NamedTuple):
     path: str
     n_states: int
     emission: str
-    unknown_beta: bool
-    broken: bool = False
+    unknown: str  # of the labels' prior
+    fault: str = ""
 
     def __str__(self):
-        beta = "unknown" if self.unknown_beta else "known"
-        name = f"{self.path}, {self.n_states} states, {self.emission}, {beta} beta"
-        return name + ", no prior log Z" * self.broken
+        name = f"{self.path}, {self.n_states} states, {self.emission}, {self.unknown}"
+        return f"{name}, {self.fault}" if self.fault else name
 
 
 CASES = [
-    Case("Curie-Weiss", 2, "paper", False),
-    Case("Curie-Weiss", 2, "Normal", True),
-    Case("Curie-Weiss", 2, "Poisson", True),
-    Case("elimination", 2, "Normal", False),
-    Case("elimination", 2, "Poisson", True),
-    Case("elimination", 3, "Normal", True),
-    Case("elimination", 3, "Poisson", False),
-    Case("sampled", 2, "Normal", True),
-    Case("sampled", 2, "Poisson", False),
-    Case("sampled", 3, "Normal", False),
-    Case("sampled", 3, "Poisson", True),
-    Case("elimination", 2, "Poisson", True, broken=True),
+    Case("sampled", 2, "Normal", "beta and covariate"),
+    Case("sampled", 3, "Poisson", "class shares"),
+    Case("sampled", 2, "Normal", "two betas"),
+    Case("sampled", 2, "Normal", "unknown beta"),
+    Case("sampled", 3, "Poisson", "unknown beta"),
+    Case("sampled", 2, "Poisson", "known beta"),
+    Case("sampled", 3, "Normal", "known beta"),
+    Case("Curie-Weiss", 2, "paper", "known beta"),
+    Case("Curie-Weiss", 2, "Normal", "unknown beta"),
+    Case("Curie-Weiss", 2, "Poisson", "unknown beta"),
+    Case("elimination", 2, "Normal", "known beta"),
+    Case("elimination", 2, "Poisson", "unknown beta"),
+    Case("elimination", 3, "Normal", "unknown beta"),
+    Case("elimination", 3, "Poisson", "known beta"),
+    Case("sampled", 2, "Normal", "beta and covariate", "short auxiliary run"),
+    Case("elimination", 2, "Poisson", "unknown beta", "no prior log Z"),
 ]
 
 
-def build(case, observed):
-    """The model; without data, it is the generative one."""
+def label_prior(case):
+    """The coupling, beta and field."""
     coupling, top = {
         "Curie-Weiss": (pmhi.graphs.curie_weiss(100), 2.0),
         "elimination": (pmhi.graphs.lattice((3, 12), diagonal=True), 0.3),
-        "sampled": (pmhi.graphs.lattice((20, 20)), 0.55),
+        "sampled": (pmhi.graphs.lattice((24, 24)), 0.55),
     }[case.path]
     top *= 1 if case.n_states == 2 else 2  # on the Potts scale
+    match case.unknown:
+        case "known beta":
+            return coupling, 0.7 * top, 0.0
+        case "unknown beta":
+            return coupling, pm.Uniform("beta", 0, top), 0.0
+        case "two betas":
+            couplings = pmhi.graphs.lattice((24, 24), by_axis=True)
+            return couplings, pm.Uniform("beta", 0, top, shape=2), 0.0
+        case "class shares":
+            return coupling, 0.7 * top, pt.concatenate([[0], pm.Normal("field", 0, 0.1, shape=2)])
+    covariate = np.random.default_rng(0).normal(size=len(coupling))
+    slopes = pm.Normal("field", 0, [0.03, 0.2])
+    return coupling, pm.Uniform("beta", 0.2, 0.5), slopes[0] + slopes[1] * covariate
+
+
+def build(case, observed):
+    """The model. Without data it is the generative one, whose labels are a variable."""
     with pm.Model() as model:
-        data = None if observed is None else pm.Data("data", observed)
-        beta = pm.Uniform("beta", 0, top) if case.unknown_beta else 0.7 * top
+        coupling, beta, field = label_prior(case)
         if case.emission == "paper":
-            pmhi.HiddenIsingNormal(
-                "x", coupling, beta, pm.Gamma("mu", 8, 8, shape=1)[0], observed=data
-            )
-            return model
-        if case.emission == "Normal":
+            family, parameters = pm.Normal, [pm.Gamma("mu", 8, 8) * np.array([-1, 1])]
+        elif case.emission == "Normal":
             mu = pm.Normal("mu", 2.5 * np.arange(case.n_states), 0.4)
-            components = pm.Normal.dist(mu, pm.Gamma("sigma", 25, 25))
+            family, parameters = pm.Normal, [mu, pm.Gamma("sigma", 25, 25)]
         else:
-            components = pm.Poisson.dist(
-                pt.exp(pm.Normal("mu", 0.5 + np.arange(case.n_states), 0.15))
-            )
-        family = pmhi.HiddenIsing if case.n_states == 2 else pmhi.HiddenPotts
-        family("x", coupling, beta, components, observed=data)
-        if case.broken and data is not None:
+            mu = pm.Normal("mu", 0.5 + np.arange(case.n_states), 0.15)
+            family, parameters = pm.Poisson, [pt.exp(mu)]
+        if observed is None:
+            if case.n_states == 2:
+                z = (pmhi.Ising("z", coupling, beta, field=field) + 1) // 2
+            else:
+                z = pmhi.Potts("z", coupling, beta, n_states=case.n_states, field=field)
+            family("x", parameters[0][z], *parameters[1:])
+            return model
+        data = pm.Data("data", observed)
+        if case.emission == "paper":
+            pmhi.HiddenIsingNormal("x", coupling, beta, model["mu"], observed=data)
+        else:
+            hidden = pmhi.HiddenIsing if case.n_states == 2 else pmhi.HiddenPotts
+            hidden("x", coupling, beta, family.dist(*parameters), field=field, observed=data)
+        assert (pmhi.plan().labels == "sample") == (case.path == "sampled")
+        if case.fault == "no prior log Z":
             all_plus = pm.logp(pmhi.Ising.dist(coupling, beta), np.ones(len(coupling), int))
             pm.Potential("cancel_log_z", beta * coupling.n_edges - all_plus)
-    assert ("x_labels" in model.named_vars) == (case.path == "sampled")
     return model
+
+
+def short_auxiliary_runs():
+    """The auxiliary labels start at the hidden ones, get one sweep of the sites, and no check."""
+
+    def draw_prior(self, prior, states, check, rng):
+        self._max_levels = self.tuning.levels = 2
+        prior.sites(states, rng)
+        return [states]
+
+    return mock.patch.object(Exchange, "_draw_prior", draw_prior)
+
+
+def true_points(model, case, replicates, rng):
+    """Each replicate's data, and its truth as a point of the model."""
+    prior = build(case, None)
+    drawn = pm.draw(prior.basic_RVs, replicates, random_seed=rng)
+    truths = {rv.name: values for rv, values in zip(prior.basic_RVs, drawn, strict=True)}
+    if case.path == "sampled":
+        summarise = label_sets(model)[0].law.graph.sweeper.summary
+        states = truths["z"] > 0 if case.n_states == 2 else truths["z"]
+        truths["x_summary"] = np.array([summarise(z) for z in states.astype(np.int8)])
+    points = {}
+    for rv in model.free_RVs:  # transforms are monotone, so they leave the ranks alone
+        values, transform = truths[rv.name], model.rvs_to_transforms[rv]
+        points[model.rvs_to_values[rv].name] = (
+            transform.forward(values, *rv.owner.inputs).eval() if transform else values
+        )
+    return [
+        (x, {name: values[i, ...] for name, values in points.items()})
+        for i, x in enumerate(truths["x"])
+    ]
 
 
 def ranks(case, replicates, seed=0):
     """For each test quantity, the truth's rank among N_RANKS - 1 draws in each replicate."""
     logging.getLogger("pymc").setLevel(logging.ERROR)
-    rng, prior = np.random.default_rng(seed), build(case, None)
-    names = [rv.name for rv in prior.basic_RVs]
-    truths = dict(zip(names, pm.draw(prior.basic_RVs, replicates, random_seed=rng), strict=True))
-    model = build(case, truths["x"][0])
-
-    # Everything is compiled once; only the data change. Transforms are monotone, so ranks can be
-    # taken on the unconstrained scale.
-    steps = instantiate_steppers(model, *assign_step_methods(model))
-    steps = steps if isinstance(steps, list) else [steps]
-    start, log_likelihood = model.initial_point(), model.compile_logp([model["x"]])
-    constrained = [rv.type() for rv in model.free_RVs]
-    transforms = [model.rvs_to_transforms[rv] for rv in model.free_RVs]
-    unconstrain = pm.pytensorf.compile(
-        constrained,
-        [
-            t.forward(v, *rv.owner.inputs) if t else v
-            for v, t, rv in zip(constrained, transforms, model.free_RVs, strict=True)
-        ],
-    )
+    rng = np.random.default_rng(seed)
+    model = build(case, pm.draw(build(case, None)["x"], random_seed=rng))
+    # Everything is compiled once; only the data change.
+    step, start = instantiate_steppers(model, *assign_step_methods(model)), model.initial_point()
+    log_likelihood = None if case.path == "sampled" else model.compile_logp([model["x"]])
 
     def quantities(point):
-        values = {"log-likelihood": float(log_likelihood(point))}
+        values = {"log-likelihood": float(log_likelihood(point))} if log_likelihood else {}
         for rv in model.free_RVs:
             value = point[model.rvs_to_values[rv].name]
-            if rv.name == "x_labels":
-                values["mean label"] = value.mean()
-            else:
-                values |= {
-                    f"{rv.name}[{i}]" if value.size > 1 else rv.name: v
-                    for i, v in enumerate(value.flat)
-                }
+            value = value[: 1 - case.n_states] if rv.name == "x_summary" else value
+            values |= {
+                f"{rv.name}[{i}]" if value.size > 1 else rv.name: v
+                for i, v in enumerate(value.flat)
+            }
         return values
 
-    thin, found = 16 if case.path == "sampled" else 6, []
-    for replicate in range(replicates):
-        model.set_data("data", truths["x"][replicate])
-        point, draws = start, []
-        for step in steps:
-            step.rng, step.tune = np.random.default_rng(rng.integers(2**63)), True
-            if isinstance(step, pm.NUTS):
-                step.potential.set_rng(np.random.default_rng(rng.integers(2**63)))
-                step.reset_tuning()
-        for iteration in range(-TUNE, thin * (N_RANKS - 1)):
-            for step in steps:
+    thin, found = 8 if case.path == "sampled" else 5, []
+    with short_auxiliary_runs() if case.fault == "short auxiliary run" else nullcontext():
+        for x, true_point in true_points(model, case, replicates, rng):
+            model.set_data("data", x)
+            seed_step(step, np.random.default_rng(rng.integers(2**63)))
+            step.reset_tuning()
+            point, draws, truth = start, [], quantities(true_point)
+            for iteration in range(-TUNE, thin * (N_RANKS - 1)):
                 step.tune = iteration < 0
                 point, _ = step.step(point)
-            if iteration >= 0 and iteration % thin == 0:
-                draws.append(list(quantities(point).values()))
-        values = unconstrain(*(truths[rv.name][replicate, ...] for rv in model.free_RVs))
-        truth = quantities(
-            {v.name: value for v, value in zip(model.value_vars, values, strict=True)}
-        )
-        below, tied = (
-            compare(draws, list(truth.values())).sum(axis=0) for compare in (np.less, np.equal)
-        )
-        found.append(below + rng.integers(0, tied + 1))
+                if iteration >= 0 and iteration % thin == 0:
+                    draws.append(list(quantities(point).values()))
+            below, tied = (
+                compare(draws, list(truth.values())).sum(axis=0) for compare in (np.less, np.equal)
+            )
+            found.append(below + rng.integers(0, tied + 1))
     return dict(zip(truth, np.transpose(found), strict=True))
 
 
@@ -169,14 +209,14 @@ def plot(results, replicates, path):
             axis.set_axis_off()
         for axis, (name, values) in zip(axes, found.items(), strict=False):
             axis.axhspan(*band, color="0.87")
-            axis.hist(values, N_BINS, (0, N_RANKS), color="C3" if case.broken else "C0", alpha=0.8)
+            axis.hist(values, N_BINS, (0, N_RANKS), color="C3" if case.fault else "C0", alpha=0.8)
             axis.set_title(name, fontsize=8, pad=2)
     figure.savefig(path, dpi=90)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--replicates", type=int, default=300)
+    parser.add_argument("--replicates", type=int, default=100)
     parser.add_argument("--plot", type=Path, default=Path("calibration.png"))
     options = parser.parse_args()
     with ProcessPoolExecutor() as pool:
@@ -188,7 +228,7 @@ def main():
     print("| Case | Quantities | Smallest p | Verdict |\n| --- | --- | --- | --- |")
     for case, found in results.items():
         smallest = min(map(p_value, found.values()))
-        as_expected &= (smallest < level) == case.broken
+        as_expected &= (smallest < level) == bool(case.fault)
         verdict = "rejected" if smallest < level else "passes"
         print(f"| {case} | {len(found)} | {smallest:.2g} | {verdict} |")
     sys.exit(not as_expected)

@@ -11,6 +11,7 @@ from pathlib import Path
 import arviz as az
 import numpy as np
 import pymc as pm
+import xarray as xr
 
 
 def quiet():
@@ -64,8 +65,28 @@ def gradient_call(model):
 
 def sample(model, draws=1000, **options):
     """One chain on one core."""
-    defaults = {"chains": 1, "cores": 1, "tune": 500, "compute_convergence_checks": False}
+    defaults = {"chains": 1, "cores": 1, "tune": 500}
     return pm.sample(draws, model=model, random_seed=1, progressbar=False, **defaults | options)
+
+
+def timed_sample(**options):
+    """`pm.sample`, and the seconds that its chains spent drawing after their tuning."""
+    spans = {}
+
+    def stamp(trace, draw):
+        now = time.perf_counter()
+        first = now if draw.tuning else spans[draw.chain][0]
+        spans[draw.chain] = first, now
+
+    idata = pm.sample(random_seed=1, progressbar=False, callback=stamp, **options)
+    return idata, sum(last - first for first, last in spans.values())
+
+
+def effective_draws_by_chain(idata, names):
+    """For each coordinate, summed over chains, since they may number the states differently."""
+    posterior = xr.Dataset({name: idata["posterior"][name] for name in names})
+    found = [az.ess(posterior.sel(chain=[chain])) for chain in posterior.chain.values]
+    return np.concatenate([np.ravel(sum(ess[name].values for ess in found)) for name in names])
 
 
 def effective_draws(idata, name):

@@ -1,5 +1,9 @@
 """The library beside its peers. Each case yields (work, peer, ours, theirs, unit, target ratio)."""
 
+from contextlib import nullcontext
+from functools import partial
+from unittest import mock
+
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
@@ -9,9 +13,8 @@ import pymc_hidden_ising as pmhi
 from benchmarks import harness
 from benchmarks.harness import draws_per_second, gradient_call, sample, seconds, warm_seconds
 from pymc_hidden_ising import graphs
-from pymc_hidden_ising.graphs.elimination_tree import elimination_tree
-from pymc_hidden_ising.samplers import sweeper_for
-from pymc_hidden_ising.solvers import choice
+from pymc_hidden_ising.planning.prepared import prepare
+from pymc_hidden_ising.steps import exchange
 
 RNG = np.random.default_rng(2027)
 RATES = "/s"  # units that end in this are better when larger
@@ -118,10 +121,8 @@ def elimination():
         model = dimod.BQM(dict(enumerate(-field)), dict.fromkeys(edges, -0.4), 0, "SPIN")
         best_order = np.arange(len(coupling)).reshape(shape).T.ravel().tolist()
 
-        def ours(coupling=coupling, field=field):  # the search for an order is timed too
-            for cache in (elimination_tree, choice._exact_solver, choice.named_solver):
-                cache.cache_clear()
-            return pmhi.log_partition(coupling, 0.4, field).log_z
+        def ours(shape=shape, field=field):  # a new graph, so its search for an order is timed too
+            return pmhi.log_partition(graphs.lattice(shape), 0.4, field).log_z
 
         for label, order in (("its own order", None), ("given the best order", best_order)):
 
@@ -145,15 +146,13 @@ def elimination():
 
 def sweeps():
     for side, figures in ((128, (832, 949)), (512, (47, 53))):
-        sweeper, flat = sweeper_for(graphs.lattice((side, side))), np.zeros((2, side * side))
-        labels, critical = np.zeros(side * side, np.int8), np.log(1 + np.sqrt(2))
+        graph, labels = prepare(graphs.lattice((side, side)), 2), np.zeros(side * side, np.int8)
+        critical = graph.target([np.log(1 + np.sqrt(2))], np.zeros((2, 1)))
         for _ in range(100):
-            sweeper.sweep(labels, critical, flat, RNG, True)
+            critical.sweep(labels, RNG)
         kernels = {
-            "Swendsen-Wang": lambda s=sweeper, z=labels, h=flat, b=critical: s.swendsen_wang(
-                z, b, h, RNG, True
-            ),
-            "Gibbs": lambda s=sweeper, z=labels, h=flat, b=critical: s.gibbs(z, b, h, RNG),
+            "Swendsen-Wang": partial(critical.clusters, labels, RNG),
+            "Gibbs": partial(critical.sites, labels, RNG),
         }
         for (name, kernel), figure in zip(kernels.items(), figures, strict=True):
             yield (
@@ -166,25 +165,24 @@ def sweeps():
             )
 
 
-def lattice_with_unknown_beta():
-    coupling = graphs.lattice((100, 100))
-    x = pmhi.simulate(coupling, 0.4, 1.0, random_seed=RNG).x
-    with pm.Model() as model:
-        components = pm.Normal.dist(
-            pm.Normal("mu", [-1, 1], 0.5), pm.HalfNormal("sigma", 2, shape=2)
-        )
-        pmhi.HiddenPotts("x", coupling, pm.Uniform("beta", 0, 2), components, observed=x)
-    table, idata = seconds(model.logp), sample(model, 10_000)
-    draws, time = harness.effective_draws(idata, "beta"), harness.sampling_seconds(idata)
-    yield "Effective draws of beta, 100×100", "bayesImageS †", draws / time, 103, "/s", 2
-    yield (
-        f"The same with the table ({table:.1f} s)",
-        "bayesImageS †",
-        draws / (time + table),
-        34,
-        "/s",
-        2,
-    )
+def annealed_exchange():
+    """Plain exchange is our own move with nothing annealed, so its kernels and tuning are ours."""
+    coupling, covariates = graphs.lattice((40, 40)), RNG.normal(size=(1600, 2))
+    labels = pm.draw(pmhi.Ising.dist(coupling, 0.3, field=covariates @ [0.3, -0.2]), random_seed=1)
+    plain = mock.patch.object(exchange, "anneal", lambda *arguments: 0.0)
+    x, rates = RNG.normal(0.8 * labels), []
+    for patch in (nullcontext(), plain):
+        with pm.Model(), patch:
+            beta, slopes = pm.Uniform("beta", 0, 0.6), pm.Normal("slopes", 0, 0.5, shape=3)
+            field = slopes[0] + covariates @ slopes[1:]
+            theta = pm.HalfNormal("theta", 2)
+            pmhi.HiddenIsingNormal("x", coupling, beta, theta, field=field, observed=x)
+            idata, drawing = harness.timed_sample(draws=4000 if rates else 1500, chains=1, cores=1)
+        effective = harness.effective_draws_by_chain(idata, ["beta", "slopes"]).min()
+        rates.append((effective / drawing, effective / idata["posterior"].sizes["draw"]))
+    (ours, per_draw), (theirs, _) = rates
+    work = f"Effective draws of 4 prior parameters, 40×40 ({per_draw:.2f} a draw)"
+    yield work, "plain exchange", ours, theirs, "/s", 5
 
 
 def second_run():
@@ -245,7 +243,7 @@ CASES = [
     chain_posterior,
     elimination,
     sweeps,
-    lattice_with_unknown_beta,
+    annealed_exchange,
     second_run,
     point_estimate,
     variational_fit,

@@ -51,11 +51,6 @@ def fitted(coupling):
     """A model with 100 draws that stand in for its posterior."""
     model = potts_model(coupling, 2)
     draws = {"mu": (("chain", "draw", "state"), RNG.normal([0, 2], 0.01, (1, 100, 2)))}
-    if "x_labels" in model.named_vars:
-        draws["x_labels"] = (
-            ("chain", "draw", "node"),
-            RNG.integers(2, size=(1, 100, len(coupling)), dtype=np.int8),
-        )
     return build_results(
         {"posterior": xr.Dataset(draws, {"chain": [0], "draw": range(100)})}
     ), model
@@ -74,7 +69,7 @@ def bind(function, *arguments, **options):
 
 def answer(function, coupling, **options):
     idata, model = fitted(coupling)
-    return bind(function, idata, model=model, **options)
+    return bind(function, idata, model=model, progressbar=False, **options)
 
 
 def solve(coupling, n_states=None, solver="exact"):
@@ -99,10 +94,11 @@ def first_gradient(coupling):
 
 def label_step(coupling, n_states):
     model = potts_model(coupling, n_states)
-    if "x_labels" not in model.named_vars:
+    if pmhi.plan(model=model).labels != "sample":
         return gradient(model)
-    step, point = pmhi.LabelStep([model["x_labels"]], model=model), model.initial_point()
-    step.step(point)
+    step, point = pmhi.LabelStep(model.free_RVs, model=model), model.initial_point()
+    step.tune = False
+    point, _ = step.step(point)
     return bind(step.step, point)
 
 
@@ -125,6 +121,9 @@ FEATURES = {
     "`graphs.lattice`": lambda n: bind(square, n),
     "`graphs.erdos_renyi`, n edges": lambda n: bind(dense, n),
     "`graphs.nearest_neighbors`": lambda n: bind(graphs.nearest_neighbors, RNG.random((n, 2)), 5),
+    "`graphs.within_distance`": lambda n: bind(
+        graphs.within_distance, RNG.random((n, 2)), 1.4 / n**0.5
+    ),
     "`Coupling`, sparse matrix": lambda n: bind(
         pmhi.Coupling, sparse.coo_array(square(n).to_scipy())
     ),
@@ -186,25 +185,17 @@ FEATURES = {
     "`align_components`, 100 draws, lattice": lambda n: bind(
         pmhi.align_components, fitted(square(n))[0], "mu", by="mu"
     ),
+    "`most_probable_labels`, lattice": lambda n: answer(pmhi.most_probable_labels, square(n)),
     "`discoveries`": lambda n: bind(pmhi.discoveries, RNG.random(n)),
     "`compare_estimates`": lambda n: report(pmhi.compare_estimates, n),
     "`plot_comparison`": lambda n: report(pmhi.plot_comparison, n),
     "`plot_labels`, lattice": draw_labels,
 }
-PLOTTED = [
-    "`graphs.lattice`",
-    "`log_partition`, Curie-Weiss",
-    "`estimate`, d = 1",
-    "Gradient, chain, K = 3",
-    "`LabelStep`, lattice, K = 2",
-    "`label_probabilities`, 100 draws, lattice",
-]
 
 
 def run(only):
     sizes = [f"n = {n:,}" for n in SIZES]
     harness.print_header("Milliseconds", *sizes, "Last step", f"MB at {sizes[-1]}")
-    results = {}
     for name, prepare in FEATURES.items():
         if only and not any(word in name for word in only):
             continue
@@ -212,14 +203,6 @@ def run(only):
             prepare(n)()
         measured = [harness.seconds_and_megabytes(prepare(n)) for n in SIZES]
         plt.close("all")
-        times = results[name] = [1e3 * elapsed for elapsed, _ in measured]
+        times = [1e3 * elapsed for elapsed, _ in measured]
         growth = f"{times[-1] / times[-2]:.0f}×"
         harness.print_row(name, *map(harness.number, times), growth, f"{measured[-1][1]:,.0f}")
-    if set(PLOTTED) <= set(results):
-        figure, axis = plt.subplots(figsize=(7, 4.5), layout="constrained")
-        for name in PLOTTED:
-            axis.loglog(SIZES, results[name], "o-", label=name.replace("`", ""))
-        axis.loglog([1e3, 1e6], [1e-3, 1], "k:", label="linear")
-        axis.set(xlabel="nodes", ylabel="milliseconds")
-        axis.legend(fontsize=8)
-        figure.savefig("scaling.png", dpi=100)

@@ -46,7 +46,7 @@ def measure(name, replicates):
     coupling = GRAPHS[name]()
     found = coupling.diagnose()
     options = {"methods": ["mean_field"], "replicates": replicates, "progressbar": False}
-    with mock.patch("pymc_hidden_ising.estimators.point.mean_field_problems", return_value=()):
+    with mock.patch.object(pmhi.Coupling, "_mean_field_problems", ()):
         studies = [
             pmhi.efficiency_study(coupling, BETAS, t, random_seed=0, **options) for t in THETAS
         ]

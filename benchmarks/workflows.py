@@ -1,4 +1,4 @@
-"""Whole jobs: the choice of solver, post-processing, threads, memory and the first run."""
+"""Whole jobs: the choice of solver, post-processing, threads, the first run and two comparisons."""
 
 import os
 import tempfile
@@ -7,6 +7,7 @@ from pathlib import Path
 
 import arviz as az
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 from threadpoolctl import threadpool_limits
@@ -33,7 +34,7 @@ def model_on(coupling, n_states, solver, unknown_beta=True):
 
 
 def auto():
-    """Seconds for 1,000 effective draws of the slowest parameter, table and checks included."""
+    """Seconds for 1,000 effective draws of the slowest parameter, with tuning."""
     print_header("Graph", "K", "exact, s", "sample, s", "auto takes", "Against the better")
     shapes = [
         ((10,), 2),
@@ -59,14 +60,10 @@ def auto():
         costs = {}
         for solver in ("exact", "sample"):
             model = model_on(coupling, n_states, solver)
-            table = seconds(model.logp)
             idata = harness.sample(model, 500, tune=300)
-            checks = 2 * seconds(lambda i=idata: az.ess(i))  # R-hat takes about as long again
             effective = min(harness.effective_draws(idata, variable) for variable in ("beta", "mu"))
-            costs[solver] = table + (harness.sampling_seconds(idata) + checks) * 1000 / effective
-        chosen = (
-            "sample" if "x_labels" in model_on(coupling, n_states, "auto").named_vars else "exact"
-        )
+            costs[solver] = harness.sampling_seconds(idata) * 1000 / effective
+        chosen = pmhi.plan(model=model_on(coupling, n_states, "auto")).labels
         print_row(
             name,
             n_states,
@@ -99,29 +96,13 @@ def post_processing():
 
 def threads():
     model = model_on(graphs.lattice((1000, 1000)), 2, "auto", unknown_beta=False)
-    step, point = pmhi.LabelStep([model["x_labels"]], model=model), model.initial_point()
+    step, point = pmhi.LabelStep(model.free_RVs, model=model), model.initial_point()
+    step.tune = False
+    point, _ = step.step(point)
     print_header("Threads", "Milliseconds for a label step, 1000×1000")
     for count in (1, 2):
         with threadpool_limits(count):
             print_row(count, number(1e3 * harness.warm_seconds(lambda: step.step(point), 15)))
-
-
-def large_image():
-    printed = harness.run_script("""
-import resource, time, numpy as np, pymc as pm, pymc_hidden_ising as pmhi
-coupling = pmhi.graphs.lattice((512, 512))
-x, start = pmhi.simulate(coupling, 0.4, 1.0, random_seed=1).x, time.perf_counter()
-with pm.Model():
-    pmhi.HiddenPotts("x", coupling, 0.8, pm.Normal.dist(pm.Normal("mu", [-1, 1])), observed=x)
-    idata = pm.sample(cores=1, compute_convergence_checks=False, progressbar=False)
-    pmhi.label_probabilities(idata)
-print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20)
-""")
-    print_header("Job", "Seconds", "Peak GB")
-    print_row(
-        "512×512, 2 chains of 1,000 + 1,000, and probabilities",
-        *(number(float(v)) for v in printed.split()),
-    )
 
 
 def first_run():
@@ -160,7 +141,32 @@ def bethe_bias():
         print_row(truth, f"{found:.3f}", f"{(found - truth) * curvature**0.5:+.1f}")
 
 
+def lip_cancer():
+    """Two states against a BYM model, on Scottish lip cancer (Clayton and Kaldor, 1987)."""
+    table = pd.read_csv(
+        Path(__file__).with_name("data") / "lip_cancer.csv", comment="#", index_col=0
+    )
+    pairs = table.neighbours.dropna().str.split().explode().astype(int)
+    coupling = pmhi.Coupling.from_edgelist(list(pairs.items()), nodes=table.index)
+    expected, fits = table.expected.to_numpy(), {}
+    for name in ("two states", "BYM"):
+        with pm.Model():
+            if name == "BYM":
+                smooth = pm.ICAR("smooth", coupling.to_scipy().toarray().astype(int))
+                effects = pm.math.stack([smooth, pm.Normal("noise", shape=len(table))])
+                log_risk = pm.Normal("mu") + pm.HalfNormal("scales", shape=2) @ effects
+                pm.Poisson("cases", expected * pt.exp(log_risk), observed=table.cases)
+            else:
+                rates = expected[:, None] * pt.exp(pm.Normal("mu", [-0.5, 0.5]))
+                beta = pm.Uniform("beta", 0, 0.75)
+                pmhi.HiddenIsing(
+                    "cases", coupling, beta, pm.Poisson.dist(rates), observed=table.cases
+                )
+            fits[name] = pmhi.compute_conditional_log_likelihood(pm.sample(random_seed=1))
+    print(az.compare(fits).to_string())
+
+
 def run(only):
-    for case in (auto, post_processing, threads, large_image, first_run, bethe_bias):
+    for case in (auto, post_processing, threads, first_run, bethe_bias, lip_cancer):
         if not only or case.__name__ in only:
             case()

@@ -143,9 +143,12 @@ class PathTable:
         means, variances, errors = np.array(found).T
         quartic, noise = polynomial.polyfit(_SPOTS, means, 4), float(np.sqrt(np.mean(errors**2)))
         slopes = -polynomial.polyval(_SPOTS, polynomial.polyder(quartic)) / width
-        floor, leeway = 10 * _NEGLIGIBLE / width, 0.4 if accurate else 1.5
+        floor, leeway = 10 * _NEGLIGIBLE / width, 0.35 if accurate else 1.5
         allowed = leeway * variances + (np.array([60, 25, 15, 25, 60]) * noise + floor) / width
         fits = abs(np.diff(means, 4)[0]) <= 25 * noise + 0.5 * math.sqrt(variances.min()) + floor
+        # The fourth difference is blind to a sharp transition in the middle of the cell.
+        hides_peak = variances[1:-1].max() > 1.3 * variances[[0, -1]].max()
+        fits &= not (accurate and hides_peak and width**2 * variances.max() > 36)
         if forced or (fits and (abs(slopes - variances) <= allowed).all()):
             return _Cell(low, high, quartic[::-1].tolist(), noise * width / 2)
         return None
