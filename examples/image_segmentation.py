@@ -19,8 +19,7 @@ def main():
         mu = pm.Normal("mu", 0.5, 0.5, shape=3, transform=ordered, initval=[0.1, 0.5, 0.8])
         sigma = pm.HalfNormal("sigma", 0.2, shape=3)
         pmhi.HiddenPotts("grey", coupling, beta, pm.Normal.dist(mu, sigma), observed=image.ravel())
-        # PyMC would check the convergence of every pixel's label; the summary checks the rest.
-        idata = pm.sample(tune=500, random_seed=1, compute_convergence_checks=False)
+        idata = pm.sample(tune=500, random_seed=1)
         probabilities = pmhi.label_probabilities(idata)
     print(
         pm.stats.summary(idata, var_names=["beta", "mu", "sigma"], round_to=3)[

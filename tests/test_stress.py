@@ -49,16 +49,22 @@ def check_densities_and_answers():
                 assert np.isfinite(terms["log_likelihood"]["x"]).all()
 
 
+def expected_refusal(coupling, method):
+    if method in ("mean_field", "amle") and not coupling.diagnose().mean_field_valid:
+        return "mean-field approximation is not valid"
+    return "too wide to sum out" if method == "mle" and len(coupling) == 1600 else None
+
+
 def check_estimators():
     couplings = [*graphs(), pmhi.graphs.curie_weiss(500), pmhi.graphs.lattice((40, 40))]
     for coupling, beta, theta in itertools.product(couplings, BETAS, SIGNALS):
         x = pmhi.simulate(coupling, beta, [theta, 0], random_seed=0).x
         for method in ("auto", "iid", "mean_field", "amle", "mle"):
-            try:
-                found = pmhi.estimate(x, coupling, beta, method=method)
-            except ValueError as error:
-                assert "Use " in str(error)
+            if refusal := expected_refusal(coupling, method):
+                with pytest.raises(ValueError, match=refusal):
+                    pmhi.estimate(x, coupling, beta, method=method)
                 continue
+            found = pmhi.estimate(x, coupling, beta, method=method)
             assert np.isfinite(found.theta).all()
             assert not np.isnan(found.conf_int()).any()
             assert found.converged or found.problems
@@ -91,17 +97,27 @@ def check_sampled_labels():
 
 
 def check_absurd_sizes_are_refused():
-    for call in (
-        lambda: pmhi.graphs.curie_weiss(10**12),
-        lambda: pmhi.graphs.random_regular(10**6, 10**4),
-        lambda: pmhi.log_partition(pmhi.graphs.lattice((26, 26)), 1.0),
-        lambda: pmhi.log_partition(pmhi.graphs.curie_weiss(10**5), 1.0, solver="bethe"),
-        lambda: pmhi.log_partition(pmhi.graphs.curie_weiss(10**8), 1.0, n_states=100),
-        lambda: pmhi.log_partition(pmhi.graphs.chain(10**6), 1.0).draw(10**6),
-        lambda: pmhi.simulate(pmhi.graphs.curie_weiss(10**8), 1.0, np.ones(1000)),
-        lambda: pmhi.estimate(np.ones((2, 10**6))),
+    builders, solve = pmhi.graphs, pmhi.log_partition
+    for message, call in (
+        ("n must be at most", lambda: builders.curie_weiss(10**12)),
+        ("limit of .* for random families", lambda: builders.random_regular(10**6, 10**4)),
+        ("too wide to sum out", lambda: solve(builders.lattice((26, 26)), 1.0)),
+        (
+            "edges is past the limit",
+            lambda: solve(builders.curie_weiss(10**5), 1.0, solver="bethe"),
+        ),
+        (
+            "nodes times states must be at most",
+            lambda: solve(builders.curie_weiss(10**8), 1.0, n_states=100),
+        ),
+        ("size must be at most", lambda: solve(builders.chain(10**6), 1.0).draw(10**6)),
+        (
+            "limit of .* values",
+            lambda: pmhi.simulate(builders.curie_weiss(10**8), 1.0, np.ones(1000)),
+        ),
+        ("columns, past the limit", lambda: pmhi.estimate(np.ones((2, 10**6)))),
     ):
-        with pytest.raises(ValueError, match=r"limit|at most"):
+        with pytest.raises(ValueError, match=message):
             call()
 
 

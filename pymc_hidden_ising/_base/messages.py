@@ -30,7 +30,7 @@ def warn(message: str, stacklevel: int = 2) -> None:
 
 @contextmanager
 def progress_bar(description: str, total: int, show: bool = True) -> Iterator[Callable[..., None]]:
-    """Yield a function that advances a bar on standard error. It appears only if the work is long."""
+    """Yield a function that advances a bar on standard error, shown only for long work."""
     bar = Progress(console=Console(stderr=True), redirect_stdout=False, transient=True)
     task, begun = bar.add_task(description, total=total), time.monotonic()
     is_shown, is_over = show and not multiprocessing.parent_process(), False

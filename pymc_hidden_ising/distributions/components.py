@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 from pymc.distributions.distribution import SymbolicRandomVariable
@@ -13,10 +14,12 @@ from pytensor.graph.basic import equal_computations
 from pytensor.graph.replace import vectorize_graph
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.type_other import NoneConst
 
 from pymc_hidden_ising._base.checks import MAX_STATES
 from pymc_hidden_ising._base.messages import logger
 from pymc_hidden_ising.distributions.graph_tools import Tensor, shape_of
+from pymc_hidden_ising.distributions.pymc_internals import logprob_of
 from pymc_hidden_ising.distributions.pytensor_internals import op_name
 
 
@@ -67,6 +70,15 @@ def like(component: Tensor, parameters: Sequence[Tensor], size: Any = None) -> T
     return op.rv_op(*parameters, size=size, rng=rng)
 
 
+def logp_of(component: Tensor, value: Tensor) -> Tensor:
+    """`pm.logp`, for a value that may have more nodes than the component's size."""
+    node = component.owner
+    if isinstance(node.op, SymbolicRandomVariable) and _can_be_rebuilt(component):
+        size = node.op.size_param(node)  # to which PyMC would force the result
+        return logprob_of(node.op, (value,), *(NoneConst if v is size else v for v in node.inputs))
+    return pm.logp(component, value, warn_rvs=False)
+
+
 def _padded_parameters(component: Tensor) -> list[Tensor]:
     """Each with all the distribution's batch axes."""
     op, n_batch = component.owner.op, component.ndim - component.owner.op.ndim_supp
@@ -108,7 +120,9 @@ def _split(batched: Tensor) -> list[Tensor]:
 def parameters_of(component: Tensor) -> list[Tensor]:
     """A distribution's numeric inputs, with those of any distributions that it is built from."""
     node, found = component.owner, []
-    has_signature = isinstance(node.op, RandomVariable) or node.op.extended_signature
+    has_signature = isinstance(node.op, RandomVariable) or getattr(
+        node.op, "extended_signature", None
+    )
     for value in node.op.dist_params(node) if has_signature else node.inputs:
         op = getattr(value.owner, "op", None)
         if isinstance(op, RandomVariable | SymbolicRandomVariable) and not value.name:

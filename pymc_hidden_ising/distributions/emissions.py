@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 from pymc.distributions.dist_math import check_parameters
@@ -13,7 +12,7 @@ from pytensor import scalar
 from pytensor.graph.basic import Constant
 from pytensor.graph.traversal import ancestors, toposort
 
-from pymc_hidden_ising.distributions.components import like, stacked_parameters
+from pymc_hidden_ising.distributions.components import like, logp_of, stacked_parameters
 from pymc_hidden_ising.distributions.graph_tools import Tensor, evaluate, kind_of, substitute
 from pymc_hidden_ising.distributions.pytensor_internals import keep_missing_as_nan, op_name
 
@@ -31,9 +30,9 @@ def log_density(component: Tensor, value: Tensor, n_own_axes: int, incomplete: b
     missing = pt.isnan(value)
     filled = pt.where(missing, _stand_in(component, value), value) if incomplete else value
     if component.dtype.startswith("float"):
-        logp = pm.logp(component, filled.astype("float64"), warn_rvs=False)
+        logp = logp_of(component, filled.astype("float64"))
     else:  # never the component's own dtype, which may be too small for the data
-        logp = pm.logp(component, filled.astype("int64"), warn_rvs=False)
+        logp = logp_of(component, filled.astype("int64"))
         if value.dtype.startswith("float"):
             logp = pt.where(pt.eq(filled, pt.floor(filled)).all(axis=core), logp, -np.inf)
     if core:
@@ -64,7 +63,7 @@ def node_log_densities(
 def _with_shared_solves(logp: Tensor, stop: Sequence[Tensor]) -> Tensor:
     """Replace a triangular solve for each node by a product with one inverse for many nodes."""
     for node in toposort([logp], blockers=stop):
-        core_op = getattr(node.op, "core_op", None)
+        core_op = getattr(node.op, "core_op", node.op)
         if op_name(core_op) != "SolveTriangular" or core_op.b_ndim != 1:
             continue
         matrix, vectors = node.inputs

@@ -55,7 +55,7 @@ class HiddenRV(SymbolicRandomVariable):
         law, inner = labels.owner.op.law, [variable.type() for variable in (labels, *components)]
         n_own_axes = components[0].ndim - labels.ndim
         output = _choose(law, inner[0], inner[1:]).astype(dtype)
-        op = cls(inputs=inner, outputs=[output], ndim_supp=1 + n_own_axes)
+        op: Any = cls(inputs=inner, outputs=[output], ndim_supp=1 + n_own_axes)
         vars(op).update({"known": None, "is_sampled": False, "index_name": None}, law=law)
         vars(op).update(attributes)
         name_for_printing(op, "HiddenIsing" if law.convention.is_ising else "HiddenPotts")
@@ -100,7 +100,7 @@ class SummaryRV(SymbolicRandomVariable):
         sizes = -pt.sort(-class_sizes_graph(law.convention.states(inner[0]), law.n_states))
         output = pt.concatenate([inner[1], sizes], axis=-1).astype(pytensor.config.floatX)
         shape = (*shape_of(labels)[:-1], len(law.couplings) + law.n_states)
-        op = cls(inputs=inner, outputs=[pt.specify_shape(output, shape)], ndim_supp=1)
+        op: Any = cls(inputs=inner, outputs=[pt.specify_shape(output, shape)], ndim_supp=1)
         name_for_printing(op, "LabelSummary")
         return op(labels, agreement)
 

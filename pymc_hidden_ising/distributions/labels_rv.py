@@ -139,7 +139,7 @@ def _labels_logp(op: LabelsRV, values: list, _rng: Tensor, *parameters: Tensor, 
 def _labels_support_point(
     op: LabelsRV, _rv: Tensor, _rng: Tensor, size: Tensor, beta: Tensor, field: Tensor
 ) -> Tensor:
-    """Independent labels from a fixed seed. If all agreed, an unknown beta would run to infinity."""
+    """Independent labels from a fixed seed. If all agreed, an unknown beta would run away."""
     law = op.law
     noise = np.random.default_rng(0).gumbel(size=(law.n_states, law.n_nodes))
     if is_zero(field):

@@ -197,7 +197,7 @@ class Mixture:
         registration.check_plan(model, name, latent, speak=self.is_automatic)
         if is_sampled:
             _add_summary(model, name, latent, dims)
-        index = getattr(observed, "index", None)
+        index: Any = getattr(observed, "index", None)
         index_name = as_index(index[:0]).name if hasattr(index, "names") and not batch else None
         rv = self.rv_type.build(
             latent, components, dtype, known=known, is_sampled=is_sampled, index_name=index_name

@@ -48,7 +48,7 @@ def model_being_assigned() -> pm.Model | None:
 
 def _view(model: pm.Model, kind: type, **changes: Any) -> pm.Model:
     """A shallow copy. PyMC's own clones refuse initial values, and copy the data."""
-    view = object.__new__(kind)
+    view: pm.Model = object.__new__(kind)
     vars(view).update({k: v for k, v in vars(model).items() if k != "_cache"}, **changes)
     return view
 

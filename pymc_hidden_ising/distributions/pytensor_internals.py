@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 from pytensor.compile import SharedVariable
 from pytensor.graph.basic import Variable
+from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.op import Op
-from pytensor.graph.traversal import graph_inputs
+from pytensor.graph.rewriting.utils import rewrite_graph
+from pytensor.graph.traversal import ancestors, graph_inputs
 from pytensor.link.basic import Container
 
 # Ops by name, since the versions differ in which of these exist.
@@ -37,6 +39,14 @@ def op_name(op: Op | None) -> str:
     return type(getattr(op, "core_op", op)).__name__
 
 
+def without_named_dims(graph: Variable) -> Variable:
+    """The same graph with the Ops of `pymc.dims`, which lack gradients, turned into plain ones."""
+    if not any(v.owner and op_name(v.owner.op) in RENAMERS for v in ancestors([graph])):
+        return graph
+    copy = FunctionGraph(outputs=[graph], clone=True, copy_inputs=False, copy_orphans=False)
+    return rewrite_graph(copy, include=("lower_xtensor",)).outputs[0]
+
+
 class OpWithPullback(Op):
     """PyTensor 2 calls `L_op`, and without it PyMC 5 would silently fall back on Slice."""
 
@@ -52,7 +62,7 @@ class _NanForMasked(Container):
         if isinstance(value, np.ma.MaskedArray):
             if not self.type.dtype.startswith("float"):
                 raise ValueError(f"Define pm.Data({self.name!r}) with floats, so it can hold NaN.")
-            value = value.astype(self.type.dtype).filled(np.nan)
+            value = np.ma.filled(value.astype(self.type.dtype), np.nan)
         Container.__set__(self, value)
 
     data = value = property(Container.__get__, _store)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 from scipy.optimize import linear_sum_assignment
 
 from pymc_hidden_ising._base.checks import Seed
@@ -17,8 +18,12 @@ _PURE = 0.99  # the share of a class at one value, from which it has collapsed
 _SAMPLED_DRAWS = 30
 
 
+def _sampler_statistics(laws: LabelLaws) -> xr.Dataset:
+    return read_groups(laws.idata).get("sample_stats", xr.Dataset())
+
+
 def _mean_lp(laws: LabelLaws) -> pd.Series:
-    statistics, chains = read_groups(laws.idata).get("sample_stats", {}), laws.posterior["chain"]
+    statistics, chains = _sampler_statistics(laws), laws.posterior["chain"]
     found = next((statistics[name] for name in ("lp", "logp") if name in statistics), None)
     if found is None or found.sizes["chain"] != len(chains):
         return pd.Series(np.nan, chains.to_numpy())
@@ -106,10 +111,10 @@ def check_chains(laws: LabelLaws, marginals: np.ndarray, are_aligned: bool = Fal
     if len(marginals) > 1:
         _check_agreement(laws, marginals, are_aligned)
     _check_classes(laws, marginals)
-    unassured = read_groups(laws.idata).get("sample_stats", {}).get("unassured")
+    unassured = _sampler_statistics(laws).get("unassured")
     if unassured is not None and unassured.any():
         warn(
-            f"{int(unassured.sum())} moves of the prior's parameters could not be assured, and were "
+            f"{int(unassured.sum())} moves of the prior's parameters could not be assured and were "
             "rejected, so the posterior may lack mass at the largest betas. Narrow beta's prior.",
             stacklevel=3,
         )

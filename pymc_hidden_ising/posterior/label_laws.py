@@ -81,7 +81,7 @@ class LabelLaws:
     def _first_point(self) -> Point:
         labels, point = self.labels, {}
         for value in values_behind(labels.model, self.terms):
-            if value is labels.value:
+            if labels.value is not None and value is labels.value:
                 shape = labels.shape if labels.variable is labels.labels else labels.free_mask.sum()
                 point[value.name] = np.ones(shape, value.dtype)
             else:

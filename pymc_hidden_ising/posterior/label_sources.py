@@ -46,7 +46,7 @@ class LabelSource(ABC):
         potentials = floored.by_node(self.graph.n_nodes).likelihood
         with np.errstate(divide="ignore"):
             cavity = np.log(marginals) - potentials
-            lost = ((marginals < 1e-250) & (potentials < -100)).any(axis=0) if load > 60 else []
+            lost = load > 60 and ((marginals < 1e-250) & (potentials < -100)).any(axis=0)
             for node in np.flatnonzero(lost):  # even the floor underflowed: leave the factor out
                 without = floored.by_node(self.graph.n_nodes)._replace(likelihood=potentials.copy())
                 without.likelihood[:, node] = 0

@@ -203,7 +203,7 @@ def state_orders(labels: LabelSet, posterior: xr.Dataset) -> np.ndarray:
 
 
 def by_location(aligned: np.ndarray) -> np.ndarray:
-    """Sort states, of draws over (draw, state, feature), by the first features that tell them apart."""
+    """Sort the states of (draw, state, feature) by the first features that tell them apart."""
     means, sds = aligned.mean(axis=0), aligned.std(axis=0)
     clarity = np.ptp(means, axis=0) / (np.linalg.norm(sds, axis=0) + 1e-300)
     return np.lexsort(means.T[clarity >= min(4, clarity.max())][::-1])

@@ -116,6 +116,20 @@ def _without(totals: np.ndarray, n_impossible: np.ndarray, own: np.ndarray) -> n
     return np.where(n_impossible > is_impossible, -np.inf, totals - np.where(is_impossible, 0, own))
 
 
+def _left_out(rests: np.ndarray, factors: list[tuple]) -> Iterator[np.ndarray]:
+    """The terms of each set of observations, given as their owners and their (K, m) factors."""
+    n_states, size = rests.shape[0], rests.shape[1] + 1  # NONE is the last
+    totals, n_impossible = np.zeros((2, n_states, size))
+    for owners, own in factors:
+        for k, is_impossible in enumerate(own == -np.inf):
+            totals[k] += np.bincount(owners % size, np.where(is_impossible, 0, own[k]), size)
+            n_impossible[k] += np.bincount(owners % size, is_impossible, size)
+    whole = _log_sum(rests + np.where(n_impossible, -np.inf, totals)[:, :-1])
+    for owners, own in factors:
+        left_out = rests[:, owners] + _without(totals[:, owners], n_impossible[:, owners], own)
+        yield np.where(owners == NONE, own[0], whole[owners] - _log_sum(left_out))
+
+
 def _cavities(laws: LabelLaws, rng: np.random.Generator, *extra: Tensor) -> Iterator[tuple]:
     """At each draw, the prior with the cavities, the likelihood, and the extra values."""
     labels, sizes, watch = laws.labels, laws.posterior.sizes, ChainWatch(laws)
@@ -144,7 +158,7 @@ def _of_latent(labels: LabelSet, idata: Results, rng: np.random.Generator, show:
     if not laws.is_local:
         raise ValueError(
             f"Leaving out one observation needs each term of the model to read at most one of the "
-            f"labels {labels.labels_name!r}, and some read several. Use cross-validation by refitting."
+            f"labels {labels.labels_name!r}, and some read several. Cross-validate by refitting."
         )
     sets = [_of_reader(laws, rv) for rv in readers]
     sets += [_of_hidden(laws)] if labels.hidden in model.observed_RVs else []
@@ -184,19 +198,8 @@ def _of_latent(labels: LabelSet, idata: Results, rng: np.random.Generator, show:
                 factors.append((owners, pins(known.ravel()[owners], n_states)))
             if is_shared:
                 factors.append((np.arange(rests.shape[1]), values[-1]))
-            totals, n_impossible = np.zeros((2, n_states, rests.shape[1] + 1))  # NONE is the last
-            for (owners, own), k in ((factor, k) for factor in factors for k in range(n_states)):
-                positions, is_impossible = owners % totals.shape[1], own[k] == -np.inf
-                totals[k] += np.bincount(
-                    positions, np.where(is_impossible, 0, own[k]), totals.shape[1]
-                )
-                n_impossible[k] += np.bincount(positions, is_impossible, totals.shape[1])
-            whole = _log_sum(rests + np.where(n_impossible, -np.inf, totals)[:, :-1])
-            for array, (owners, own) in zip(arrays, factors, strict=False):
-                left_out = rests[:, owners] + _without(
-                    totals[:, owners], n_impossible[:, owners], own
-                )
-                array[draw] = np.where(owners == NONE, own[0], whole[owners] - _log_sum(left_out))
+            for array, terms in zip(arrays, _left_out(rests, factors), strict=False):
+                array[draw] = terms
             advance()
     return results
 
@@ -242,11 +245,8 @@ def compute_conditional_log_likelihood(
     data are all missing are left out. Observed labels get terms too. Observed variables without
     labels get their ordinary pointwise log-likelihood, so that any two models can be compared.
     """
-    model, posterior, rng = (
-        model_of_draws(model),
-        posterior_of(idata),
-        np.random.default_rng(random_seed),
-    )
+    model, posterior = model_of_draws(model), posterior_of(idata)
+    rng = np.random.default_rng(random_seed)
     results: dict[str, xr.DataArray] = {}
     for labels in label_sets(model):
         if labels.is_latent:

@@ -44,6 +44,7 @@ def _replicates(model: Model, sets: list[LabelSet], given: dict[LabelSet, Tensor
             rv.index
         ]
 
+    rv: Any
     # A model names its variables in an order in which each comes after those that it reads.
     for rv in (v for v in model.named_vars.values() if v in model.basic_RVs):
         if (labels := owners.get(rv)) and rv is not labels.summary:
@@ -86,16 +87,14 @@ def sample_predictive(
     ----------
     labels : {"new", "fitted"}
         "new" draws labels from the graph's prior: a replicate of the whole study. "fitted" draws
-        them given the model's data: new data at these same nodes, and the way to impute or forecast.
+        them given the model's data: new data at the same nodes, to impute or forecast.
     """
     check_choice(labels, "labels", ("new", "fitted"))
-    model, posterior, rng = (
-        model_of_draws(model),
-        posterior_of(idata),
-        np.random.default_rng(random_seed),
-    )
+    model, posterior = model_of_draws(model), posterior_of(idata)
+    rng = np.random.default_rng(random_seed)
     sets, given = label_sets(model), {}
     streams: dict[Tensor, Iterator[np.ndarray]] = {}
+    own: LabelSet | None
     for own in sets if labels == "fitted" else ():
         given[own] = (
             pt.tensor(dtype="int8", shape=own.shape)

@@ -1,7 +1,7 @@
 """Single-site Gibbs updates, and the conditional probabilities behind them.
 
-`rows` is a sparse matrix's (indptr, indices). `pull` is strength · weight of a complete graph on the
-same nodes, which enters through the number of nodes in each state.
+`rows` is a sparse matrix's (indptr, indices). `pull` is strength · weight of a complete graph on
+the same nodes, which enters through the number of nodes in each state.
 """
 
 import numpy as np

@@ -31,7 +31,7 @@ class Sweeper:
         self.stored = np.flatnonzero(self.complete_weights == 0)
         self.matrix, self.weights = sparse.csr_array((n, n)), np.zeros((1, 0))
         if len(self.stored):
-            self.matrix, self.weights = joint_entries([parts[c] for c in self.stored])
+            self.matrix, self.weights = joint_entries([parts[c] for c in self.stored.tolist()])
         self.rows = tuple(
             np.asarray(array, np.int32).view(np.uint32)
             for array in (self.matrix.indptr, self.matrix.indices)
@@ -106,7 +106,7 @@ class Sweeper:
             return np.zeros(n, np.int8)
         if self.complete_weights.any():
             return None
-        # Node i stands for "i is 0" and node n + i for "i is 1"; edges join what must hold together.
+        # Node i means "i is 0" and node n + i for "i is 1"; edges join what must hold together.
         same, other = (
             sum(sign * part._matrix() > 0 for part in self.parts) for sign in (1.0, -1.0)
         )

@@ -140,6 +140,7 @@ class Target:
         """Redraw every label given its neighbours."""
         sweeper = self.sweeper
         sweeper.check(labels)
+        law: tuple
         if sweeper.common_weight and self.load < _SAFE_LOAD:
             kernel, law = gibbs.update_by_counts, (self._powers, self._factors[0])
         else:

@@ -50,7 +50,7 @@ class Cuts:
         def corner(bonus: float) -> tuple[float, int, float]:
             nonlocal best
             labels = self._expanded(np.zeros(n, np.int8), 1, np.array([0, bonus]))
-            value, count = self.target.log_weight(labels), np.count_nonzero(labels)
+            value, count = self.target.log_weight(labels), int(np.count_nonzero(labels))
             best = max(best, (value, labels), key=lambda found: found[0])
             return bonus, count, value + pull * count * (n - count)
 
@@ -69,7 +69,7 @@ class Cuts:
         return best[1]
 
     def best(self, start: np.ndarray, max_cycles: int = 100) -> np.ndarray:
-        """The global optimum if `is_exact`, and otherwise a local one that is reached from `start`."""
+        """The global optimum if `is_exact`, and otherwise a local one reached from `start`."""
         if self.is_exact:
             return self._best_of_two()
         target, n_states, rng = self.target, len(self._potentials), np.random.default_rng(0)

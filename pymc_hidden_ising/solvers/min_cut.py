@@ -115,7 +115,7 @@ def best_subset(
                     entry += 1
                 elif not sides[other]:
                     sides[other], parent[other] = side, reverse[entry]
-                    active.append(other)
+                    active.append(other)  # type: ignore[arg-type]
                 else:
                     time += 1
                     _push(graph, state, onward, orphans)

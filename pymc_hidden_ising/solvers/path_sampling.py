@@ -1,4 +1,4 @@
-"""The prior's log Z along a ray of strengths, on graphs too wide to sum out (Gelman and Meng, 1998).
+"""The prior's log Z along a ray of strengths, on a wide graph (Gelman and Meng, 1998).
 
 d log Z / dt = -E[discord] at the strengths t · direction. That mean is simulated at knots, and
 interpolated by a quartic in cells that are halved until it fits. A cell is simulated only when it
@@ -163,7 +163,7 @@ class PathTable:
         )
 
     def _cell(self, t: float) -> _Cell:
-        """The cell with low <= t < high. Cells start as octaves, and cheap pilots halve them first."""
+        """The cell with low <= t < high. Cells start as octaves, and cheap pilots halve them."""
         for cell in self._leaves:
             if cell.low <= t < cell.high:
                 return cell

@@ -4,6 +4,7 @@ import numpy as np
 from pymc.stats.convergence import SamplerWarning, WarningType
 
 from pymc_hidden_ising.planning.prepared import not_assured
+from pymc_hidden_ising.samplers.equilibrium import assured_share
 from pymc_hidden_ising.steps.prior_parameters import Failure
 
 _RECENT, _MOST_RECENT = 50, 12  # iterations, and the failures among them that stop a chain at once
@@ -25,9 +26,10 @@ class Assurance:
             return
         labels, row, ranges = self._last.labels, self._last.row, np.array(self._ranges[-count:])
         what = f"The posterior of the prior's parameters of {labels.set.name!r}"
-        raise not_assured(
-            what, row.prior_target(labels.graph), ranges.min(axis=(0, 1)), ranges.max(axis=(0, 1))
-        )
+        prior, low = row.prior_target(labels.graph), ranges.min(axis=(0, 1))
+        # The chain may have run far into the range, so look for where the range begins.
+        begins = assured_share(prior) * row.strengths / labels.set.law.convention.strength_per_beta
+        raise not_assured(what, prior, np.minimum(low, begins), ranges.max(axis=(0, 1)))
 
     def record(self, failure: Failure | None, tune: bool) -> SamplerWarning | None:
         self.failed.append(failure is not None)

@@ -13,11 +13,12 @@ import numpy as np
 import pytensor.tensor as pt
 
 from pymc_hidden_ising.distributions.graph_tools import Point, point_function, values_behind
+from pymc_hidden_ising.distributions.pytensor_internals import without_named_dims
 from pymc_hidden_ising.solvers.path_sampling import StuckError
 from pymc_hidden_ising.steps.prior_parameters import Failure, PriorParameters
 
 _RELAXATION = -0.9
-_MAX_STEP = 3.0  # sds toward the mode, so that no far part of the table is simulated in passing
+_MAX_STEP = 3.0  # sds toward the mode, so that no far part of the table gets simulated
 
 
 class _Place(NamedTuple):
@@ -35,7 +36,10 @@ class BetaMove:
         self._parameters, joint = parameters, parameters.joint
         model, (self._variable,) = joint.model, joint.prior_variables
         terms = [t.sum() for t in joint.terms if self._variable in values_behind(model, [t])]
-        rows = [labels.conditional.outputs[0][i, 0] for labels, i in parameters.members]
+        rows = [
+            without_named_dims(labels.conditional.outputs[0][i, 0])
+            for labels, i in parameters.members
+        ]
         outputs = [pt.add(pt.zeros((), "float64"), *terms), *rows]
         slopes = [pt.grad(o, self._variable, disconnected_inputs="ignore") for o in outputs]
         self._function = point_function(model, [pt.stack(outputs + slopes)], **joint.options)

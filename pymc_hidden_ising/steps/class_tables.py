@@ -81,7 +81,7 @@ def _two_points(
                 sums[k, f, 0] += 1
                 sums[k, f, 2] += value
                 sums[k, f, 3] += value * value
-    for k in range(n_states):
+    for k in range(n_states):  # type: ignore[assignment]
         for f in range(n_features):
             count = max(sums[k, f, 0], 1.0)
             mean = sums[k, f, 2] / count
@@ -123,7 +123,7 @@ def _spread_points(
         for j in range(d):
             for i in range(d):
                 products[k, j, i] += offset[j] * offset[i]
-    for k in range(n_states):
+    for k in range(n_states):  # type: ignore[assignment]
         count = max(counts[k], 1.0)
         for j in range(d):
             for i in range(d):

@@ -63,7 +63,7 @@ class Exchange:
     def _estimate_log_z(self, chains: list[np.ndarray]) -> float:
         """By the trapezoid rule from the anchor, given a draw from each row's prior."""
         members, rows = self._parameters.members, self._parameters.rows()
-        found = [statistics(m[0], *pair) for m, *pair in zip(members, rows, chains, strict=True)]
+        found = [statistics(m[0], row, z) for m, row, z in zip(members, rows, chains, strict=True)]
         change = np.concatenate([natural(row) for row in rows]) - self._anchor
         return float(change @ (self._anchor_means + np.concatenate(found))) / 2
 

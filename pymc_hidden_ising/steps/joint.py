@@ -21,6 +21,7 @@ from pymc_hidden_ising.distributions.graph_tools import (
     values_behind,
 )
 from pymc_hidden_ising.distributions.pymc_internals import StepWithNuts, distinct, model_with_logp
+from pymc_hidden_ising.distributions.pytensor_internals import without_named_dims
 from pymc_hidden_ising.graphs.nodes import show
 from pymc_hidden_ising.steps.conditional import Conditional
 from pymc_hidden_ising.steps.kept_labels import KeptLabels
@@ -109,10 +110,10 @@ class Joint:
         for labels in self.kept:
             private = labels.private_terms()
             terms += [(labels, term) for term in private and model.replace_rvs_by_values(private)]
-        return terms
+        return [(owner, without_named_dims(term)) for owner, term in terms]
 
     def _assign(self, owned: Sequence[Tensor], point: Point) -> None:
-        """Share out the variables: behind a simulated log Z, for NUTS, or for PyMC's other steps."""
+        """Share out the variables: behind a simulated log Z, for NUTS, or for other steps."""
         model, sets = self.model, [labels.set for labels in self.kept]
         self.simulated = [
             labels

@@ -11,7 +11,7 @@ from pymc_hidden_ising.distributions.labels_rv import states_logp
 from pymc_hidden_ising.planning.label_draws import LabelUpdater
 from pymc_hidden_ising.samplers.node_terms import NO_COLUMNS, total_at
 from pymc_hidden_ising.samplers.target import Target
-from pymc_hidden_ising.steps.class_tables import ClassTable, class_table
+from pymc_hidden_ising.steps.class_tables import class_table
 from pymc_hidden_ising.steps.conditional import Conditional, Row
 from pymc_hidden_ising.steps.hidden_data import HiddenData
 from pymc_hidden_ising.steps.label_sets import LabelSet
@@ -29,7 +29,7 @@ class KeptLabels:
         self.states = np.zeros((labels.n_rows, labels.law.n_nodes), np.int8)
         self.updater = LabelUpdater(self.graph)
         self.data = None if labels.hidden is None else HiddenData(labels)
-        self.table: ClassTable | None = self.data and class_table(self.data, reads_other_labels)
+        self.table = class_table(self.data, reads_other_labels) if self.data else None
         #: Whether NUTS sees the labels' prior, as it must if a solver gives its log Z.
         self.has_prior_term = labels.plan.prior == "solver"
         self._shared_states: Any = None

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from pymc.distributions.distribution import PartialObservedRV
@@ -57,7 +58,7 @@ class LabelSet:
     @property
     def name(self) -> str:
         """The name that the user gave."""
-        first = self.parts[0]
+        first: Any = self.parts[0]
         if first is self.hidden or first is self.labels:
             return first.name
         return first.name.rsplit("_", 1)[0]

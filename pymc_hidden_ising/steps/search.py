@@ -236,7 +236,9 @@ class Search:
         potentials[dissolved] = -np.inf
         states[states == dissolved] = potentials[:, states == dissolved].argmax(axis=0)
         members = np.flatnonzero(states == rng.choice(states))
-        halves = clustering.clusters(self._smoothed_data(rng.choice(_SMOOTHING))[members], 2, rng)
+        halves = clustering.clusters(
+            self._smoothed_data(int(rng.choice(_SMOOTHING)))[members], 2, rng
+        )
         states[members[halves == 1]] = dissolved
         return self._numbered(states)
 

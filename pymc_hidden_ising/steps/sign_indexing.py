@@ -40,7 +40,7 @@ def refuse_indexing_by_signs(labels: LabelSet) -> None:
         shape = shape_of(node.inputs[0])
         entries = {0: np.arange(np.prod(shape)).reshape(shape)}
         if 2 in shape and np.array_equal(
-            *(run_on(node, [None, *v], entries) for v in (minus, plus))
+            run_on(node, [None, *minus], entries), run_on(node, [None, *plus], entries)
         ):
             raise ValueError(
                 f"The Ising labels {labels.name!r} index an axis of length 2, but they are -1 and "

@@ -22,6 +22,7 @@ from pymc_hidden_ising.distributions.graph_tools import (
 )
 from pymc_hidden_ising.distributions.hidden_rv import summed_logp
 from pymc_hidden_ising.distributions.pymc_internals import distinct
+from pymc_hidden_ising.distributions.pytensor_internals import without_named_dims
 from pymc_hidden_ising.posterior.arviz_hosts import Results, build_results
 from pymc_hidden_ising.posterior.draws import axes_of, node_axes
 from pymc_hidden_ising.steps.conditional import Conditional
@@ -127,7 +128,7 @@ def fit_mean_field(
         return list(DictToArrayBijection.rmap(RaveledVars(point, raveled.point_map_info)).values())
 
     # A few dozen evaluations do not repay compiling.
-    log_bound = _log_bound(model, sets, rvs)
+    log_bound = without_named_dims(_log_bound(model, sets, rvs))
     outputs = [log_bound, *pt.grad(log_bound, values, disconnected_inputs="ignore")]
     function = numpy_function(values, outputs)
 

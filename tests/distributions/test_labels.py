@@ -98,5 +98,5 @@ def test_bad_input_is_refused_and_leaves_the_model_empty(options, message):
 def test_a_density_that_lacks_its_log_z_is_refused():
     with pm.Model() as model:
         pmhi.Ising("z", pmhi.graphs.lattice((50, 50)), 0.3, field=pm.Normal("h"))
-    with pytest.raises(ValueError, match="Plain pm.sample"):
+    with pytest.raises(ValueError, match=r"Plain pm.sample"):
         model.compile_logp()

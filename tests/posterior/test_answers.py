@@ -357,7 +357,7 @@ def test_sets_that_share_components_share_their_numbers_even_if_one_lacks_classe
                 pmhi.graphs.chain(30),
                 1.0,
                 [pm.Normal.dist(m) for m in (mu[0], mu[1], mu[2])],
-                observed=centres[truth],
+                observed=rng.normal(centres[truth], 0.1),
             )
         a, b = (
             pmhi.label_probabilities(posterior_from(mu=mus), var_name=name).idxmax(axis=1)

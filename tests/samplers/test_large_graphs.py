@@ -51,10 +51,10 @@ def test_blocked_sweeps_are_exact_and_do_not_depend_on_threads():
 
 
 def test_draws_that_cannot_be_assured_are_refused():
-    with pytest.raises(ValueError, match="assured at beta = 2:.*frustrated"):
+    with pytest.raises(ValueError, match=r"assured at beta = 2:.*frustrated"):
         pmhi.simulate(signed_graph(150, seed=0), 2.0, 1.0, random_seed=0)
     at_the_transition = pmhi.Potts.dist(pmhi.graphs.curie_weiss(2000), 4.94, n_states=10)
-    with pytest.raises(ValueError, match="assured at beta = 4.94:.*first-order"):
+    with pytest.raises(ValueError, match=r"assured at beta = 4.94:.*first-order"):
         pm.draw(at_the_transition, random_seed=0, mode="FAST_COMPILE")
 
 
