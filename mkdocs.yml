@@ -32,7 +32,11 @@ nav:
   - Tutorials:
       - tutorials/comparison.md
       - tutorials/disease-map.md
+      - tutorials/wide-map.md
+      - tutorials/panel.md
       - tutorials/image.md
+      - tutorials/tissue.md
+      - tutorials/volume.md
   - Guide:
       - model.md
       - data.md

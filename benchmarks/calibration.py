@@ -21,6 +21,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.sampling.mcmc import assign_step_methods, instantiate_steppers
 from scipy import stats
+from threadpoolctl import threadpool_limits
 
 import pymc_hidden_ising as pmhi
 from pymc_hidden_ising.distributions.pymc_internals import seed_step
@@ -219,7 +220,7 @@ def main():
     parser.add_argument("--replicates", type=int, default=100)
     parser.add_argument("--plot", type=Path, default=Path("calibration.png"))
     options = parser.parse_args()
-    with ProcessPoolExecutor() as pool:
+    with ProcessPoolExecutor(initializer=threadpool_limits, initargs=(1,)) as pool:
         found = pool.map(ranks, CASES, [options.replicates] * len(CASES), range(len(CASES)))
         results = dict(zip(CASES, found, strict=True))
     plot(results, options.replicates, options.plot)

@@ -44,24 +44,21 @@ def _replicates(model: Model, sets: list[LabelSet], given: dict[LabelSet, Tensor
             rv.index
         ]
 
-    rv: Any
     # A model names its variables in an order in which each comes after those that it reads.
-    for rv in (v for v in model.named_vars.values() if v in model.basic_RVs):
+    for name, rv in ((k, v) for k, v in model.named_vars.items() if v in model.basic_RVs):
         if (labels := owners.get(rv)) and rv is not labels.summary:
             if labels not in wholes:
                 wholes[labels] = copy(labels.labels)
             whole = wholes[labels]
-            if rv is labels.hidden:
-                results[rv.name] = drawn[rv] = rv.owner.op.draw_graph(
-                    whole, again(labels.components)
-                )
+            if labels.hidden is not None:
+                op = labels.hidden.owner.op
+                results[name] = drawn[rv] = op.draw_graph(whole, again(labels.components))
                 continue
-            mask = labels.free_mask if rv is labels.variable else ~labels.free_mask
-            drawn[rv] = rv.type.filter_variable(
-                (whole if rv is labels.labels else whole[mask]).astype(rv.dtype)
-            )
+            kind, mask = rv.type, labels.free_mask if rv is labels.variable else ~labels.free_mask
+            whole = whole.astype(kind.dtype)
+            drawn[rv] = kind.filter_variable(whole if rv is labels.labels else whole[mask])
             if rv is labels.observed:
-                results[labels.name] = whole.astype(rv.dtype)
+                results[labels.name] = whole
         elif rv not in owners and any(reads(model, rv.owner.inputs, parent) for parent in drawn):
             if rv in model.observed_RVs:
                 results[rv.name] = drawn[rv] = copy(rv)

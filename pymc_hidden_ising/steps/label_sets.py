@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from pymc.distributions.distribution import PartialObservedRV
@@ -58,10 +57,8 @@ class LabelSet:
     @property
     def name(self) -> str:
         """The name that the user gave."""
-        first: Any = self.parts[0]
-        if first is self.hidden or first is self.labels:
-            return first.name
-        return first.name.rsplit("_", 1)[0]
+        first, name = self.parts[0], self.parts[0].name
+        return name if first is self.hidden or first is self.labels else name.rsplit("_", 1)[0]
 
     @property
     def labels_name(self) -> str:
