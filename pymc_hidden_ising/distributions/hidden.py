@@ -67,9 +67,9 @@ class HiddenIsing(_Hidden):
         may vary by node.
     field : float, array or tensor
         A scalar or shape (n,); may be random.
-    labels : array or Series, optional
-        The labels that are known, with NaN for the rest. They are data: the density is then that
-        of x and these labels together, and forward draws ignore them.
+    labels : array, Series or dict, optional
+        The labels that are known: by node id, or for every node with NaN for the rest. They are
+        data: the density is that of x and these labels together, and forward draws ignore them.
     solver : {"auto", "exact", "sample", "mean_field", "bethe"}
         "exact" sums the labels out. "sample" leaves them to `LabelStep`, and adds only
         `<name>_summary` to the model. "auto" chooses between those two, and `plan` says why. The

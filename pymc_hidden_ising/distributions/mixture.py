@@ -1,10 +1,12 @@
 """A hidden model's arguments: checking them, and adding the variable to a model."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
@@ -35,7 +37,13 @@ from pymc_hidden_ising.distributions.labels_rv import labels_rv
 from pymc_hidden_ising.distributions.law import LabelLaw, batch_shape, explain_batch, read_law
 from pymc_hidden_ising.distributions.pytensor_internals import keep_missing_as_nan
 from pymc_hidden_ising.graphs.coupling import check_couplings, is_list
-from pymc_hidden_ising.graphs.nodes import as_index, check_labelled, check_length
+from pymc_hidden_ising.graphs.nodes import (
+    as_index,
+    check_labelled,
+    check_length,
+    locate,
+    node_index,
+)
 from pymc_hidden_ising.solvers.convention import ISING, Convention
 
 Shape = tuple[int, ...]
@@ -143,7 +151,13 @@ class Mixture:
     def known(self, labels: Any, batch: Shape) -> np.ndarray | None:
         if labels is None:
             return None
-        values, nodes = as_floats(labels, "labels"), self.law.couplings[0].nodes
+        nodes = self.law.couplings[0].nodes
+        if isinstance(labels, Mapping) or (
+            isinstance(labels, pd.Series) and len(labels) < len(nodes)
+        ):
+            given, labels = pd.Series(labels), np.full(len(nodes), np.nan)
+            labels[locate(node_index(given.index), nodes, "labels")] = as_floats(given, "labels")
+        values = as_floats(labels, "labels")
         if values.shape not in ((len(nodes),), (*batch, len(nodes))):
             check_length(values.shape, len(nodes), "labels", len(batch))
             raise ValueError(f"labels must hold one label for each node, got shape {values.shape}.")

@@ -99,7 +99,9 @@ def make_plan(graph: PreparedGraph, method: str, reason: str, unknowns: Unknowns
     solver = prior_solver(graph, method)
     is_cheap = method != "sample" or graph.exact_within(costs.summing_budget(graph))
     if is_cheap or _prior_needs_solver(graph, unknowns):
-        return Plan(method, reason, "solver", f"{solver} gives it with its gradient")
+        return Plan(method, reason, "solver", f"{solver} computes it at each gradient")
     if _can_tabulate(graph, unknowns):
         return Plan(method, reason, "table", "it depends on one number, and clusters mix well")
-    return Plan(method, reason, "exchange", "no table could be trusted to hold it")
+    return Plan(
+        method, reason, "exchange", "a table suits only one unknown beta under an even field"
+    )

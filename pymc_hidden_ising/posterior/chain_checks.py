@@ -47,9 +47,9 @@ def _check_agreement(laws: LabelLaws, marginals: np.ndarray, are_aligned: bool) 
         disputed = abs(own - marginals[best]).sum(axis=0) > 1
         if disputed.sum() > max(2, _MOST_DISPUTED * len(disputed)):
             gap = lp.iloc[best] - lp.iloc[number]
-            behind = f"its lp is lower by {gap:,.1f}" if np.isfinite(gap) else "its lp is unknown"
+            behind = f"whose lp is lower by {gap:,.1f}" if np.isfinite(gap) else "of unknown lp"
             found.append(
-                f"chain {lp.index[number]} at {disputed.mean():.0%} of the nodes ({behind})"
+                f"chain {lp.index[number]}, {behind}, at {disputed.mean():.0%} of the nodes"
             )
     if found:
         warn(
@@ -108,9 +108,9 @@ def _check_classes(laws: LabelLaws, marginals: np.ndarray) -> None:
 
 def check_chains(laws: LabelLaws, marginals: np.ndarray, are_aligned: bool = False) -> None:
     """Warn of whatever makes an answer unreliable. `marginals` are by chain."""
+    _check_classes(laws, marginals)  # first, since a bad class makes chains disagree
     if len(marginals) > 1:
         _check_agreement(laws, marginals, are_aligned)
-    _check_classes(laws, marginals)
     unassured = _sampler_statistics(laws).get("unassured")
     if unassured is not None and unassured.any():
         warn(

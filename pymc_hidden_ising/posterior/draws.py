@@ -78,13 +78,21 @@ def _vectorized(outputs: Sequence[Tensor], replacements: dict[Tensor, Tensor]) -
     return [mapped.get(output, output) for output in outputs]
 
 
-def _in_chunks(
-    inputs: Sequence[Tensor], outputs: Sequence[Tensor], rows: list[np.ndarray], chunk: int
-) -> Iterator[Sequence[np.ndarray]]:
+def _for_many_draws(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Callable | None:
+    """None if an Op does not vectorise, as with `pymc.dims` and some indexing in PyTensor 2."""
+    if any(hasattr(v, "dims") for v in ancestors(outputs)):
+        return None
     stacked = [pt.tensor(dtype=v.dtype, shape=(None, *v.type.shape)) for v in inputs]
-    function = numpy_function(
-        stacked, _vectorized(outputs, dict(zip(inputs, stacked, strict=True)))
-    )
+    try:
+        graphs = _vectorized(outputs, dict(zip(inputs, stacked, strict=True)))
+    except NotImplementedError:
+        return None
+    return numpy_function(stacked, graphs)
+
+
+def _in_chunks(
+    function: Callable, outputs: Sequence[Tensor], rows: list[np.ndarray], chunk: int
+) -> Iterator[Sequence[np.ndarray]]:
     for start in range(0, len(rows[0]), chunk):
         values = [row[start : start + chunk] for row in rows]
         # An output that reads no input comes back without the axis of draws.
@@ -119,7 +127,7 @@ def evaluate_chunks(
     """The outputs at a few draws after another, with a first axis for the draw.
 
     `size` is about how many values one draw computes: large jobs are compiled, and small draws
-    are evaluated in chunks, except through `pymc.dims`, whose Ops do not all vectorise.
+    are evaluated in chunks.
     """
     rows = draws_of(posterior, inputs)
     n_draws, chunk = posterior.sizes["chain"] * posterior.sizes["draw"], _CHUNK_VALUES // size
@@ -130,8 +138,8 @@ def evaluate_chunks(
         return
     if n_draws * size > _WORTH_COMPILING:
         function = compile_graph(list(inputs), list(outputs), on_unused_input="ignore")
-    elif min(chunk, n_draws) > 10 and not any(hasattr(v, "dims") for v in ancestors(outputs)):
-        yield from _in_chunks(inputs, outputs, rows, chunk)
+    elif min(chunk, n_draws) > 10 and (for_many := _for_many_draws(inputs, outputs)):
+        yield from _in_chunks(for_many, outputs, rows, chunk)
         return
     else:
         function = numpy_function(inputs, outputs)

@@ -46,8 +46,8 @@ def opposite_starts(target: Target, rng: Generator) -> list[np.ndarray]:
 def assured_share(target: Target) -> float:
     """Roughly the largest share of these strengths at which opposite starts meet with ease."""
     rng, low, high = np.random.default_rng(0), 0.0, 1.0
-    for _ in range(5):
-        weaker = target.scaled(middle := (low + high) / 2)
+    for attempt in range(6):
+        weaker = target.scaled(middle := (low + high) / 2 if attempt else high)
         time = meeting_time(weaker, opposite_starts(weaker, rng), rng, MAX_MEETING_TIME // 8)
         low, high = (low, middle) if time is None else (middle, high)
     return low

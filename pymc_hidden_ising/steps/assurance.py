@@ -28,8 +28,10 @@ class Assurance:
         what = f"The posterior of the prior's parameters of {labels.set.name!r}"
         prior, low = row.prior_target(labels.graph), ranges.min(axis=(0, 1))
         # The chain may have run far into the range, so look for where the range begins.
-        begins = assured_share(prior) * row.strengths / labels.set.law.convention.strength_per_beta
-        raise not_assured(what, prior, np.minimum(low, begins), ranges.max(axis=(0, 1)))
+        if (share := assured_share(prior)) < 1:
+            per_beta = labels.set.law.convention.strength_per_beta
+            low = np.minimum(low, share * row.strengths / per_beta)
+        raise not_assured(what, prior, low, ranges.max(axis=(0, 1)))
 
     def record(self, failure: Failure | None, tune: bool) -> SamplerWarning | None:
         self.failed.append(failure is not None)

@@ -293,3 +293,16 @@ def test_a_density_that_cannot_be_exact_is_refused():
     assert pm.draw(dist, mode="FAST_COMPILE").shape == (2500,)
     with pytest.raises(ValueError, match="too wide"):
         pm.logp(dist, np.zeros(2500))
+
+
+@pytest.mark.parametrize("container", [dict, pd.Series])
+def test_known_labels_may_be_given_by_id(container):
+    coupling, x = pmhi.graphs.chain(list("abcd")), np.arange(4.0)
+
+    def logp(labels):
+        classes = pm.Normal.dist([0.0, 2.0])
+        return value_of(pm.logp(pmhi.HiddenPotts.dist(coupling, 0.5, classes, labels=labels), x))
+
+    assert logp(container({"d": 0, "b": 1})) == logp([np.nan, 1, np.nan, 0]) != logp(None)
+    with pytest.raises(ValueError, match="Unknown ids in labels: 'e'"):
+        logp(container({"e": 0}))

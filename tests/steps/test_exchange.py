@@ -117,7 +117,7 @@ def test_a_glassy_prior_stops_the_chain_and_names_the_range():
     covariate = np.where(np.arange(900) % 30 < 15, 1.0, -1.0)
     with (
         pm.Model(),
-        pytest.raises(ValueError, match=r"assured from beta = 1\.\d+ to .*Keep beta below"),
+        pytest.raises(ValueError, match=r"assured from beta = 0\.[4-9]\d* to 1\..*Keep beta below"),
     ):
         field = pm.Normal("slope", 0.12, 0.01) * covariate
         pmhi.Ising("z", lattice, pm.Uniform("beta", 1, 2), field=field, observed=covariate)
