@@ -167,17 +167,20 @@ def sweeps():
 
 def annealed_exchange():
     """Plain exchange is our own move with nothing annealed, so its kernels and tuning are ours."""
-    coupling, covariates = graphs.lattice((40, 40)), RNG.normal(size=(1600, 2))
+    rng = np.random.default_rng(2027)
+    coupling, covariates = graphs.lattice((40, 40)), rng.normal(size=(1600, 2))
     labels = pm.draw(pmhi.Ising.dist(coupling, 0.3, field=covariates @ [0.3, -0.2]), random_seed=1)
     plain = mock.patch.object(exchange, "anneal", lambda *arguments: 0.0)
-    x, rates = RNG.normal(0.8 * labels), []
+    x, rates = rng.normal(0.8 * labels), []
     for patch in (nullcontext(), plain):
         with pm.Model(), patch:
             beta, slopes = pm.Uniform("beta", 0, 0.6), pm.Normal("slopes", 0, 0.5, shape=3)
             field = slopes[0] + covariates @ slopes[1:]
             theta = pm.HalfNormal("theta", 2)
             pmhi.HiddenIsingNormal("x", coupling, beta, theta, field=field, observed=x)
-            idata, drawing = harness.timed_sample(draws=4000 if rates else 1500, chains=1, cores=1)
+            idata, drawing = harness.timed_sample(
+                draws=15_000 if rates else 4000, chains=1, cores=1
+            )
         effective = harness.effective_draws_by_chain(idata, ["beta", "slopes"]).min()
         rates.append((effective / drawing, effective / idata["posterior"].sizes["draw"]))
     (ours, per_draw), (theirs, _) = rates

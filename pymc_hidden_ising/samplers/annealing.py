@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from pymc_hidden_ising.samplers.node_terms import total_at
 from pymc_hidden_ising.samplers.target import Target
 
 
@@ -20,26 +21,22 @@ def anneal(
     unbiased estimate of Z_end / Z_start (Neal, 2001). Clusters are swept at every `interval`th
     level. With `reverse`, the run is the time reversal of one from `end` to `start`.
     """
-    sweeper, heat = start.sweeper, 0.0
-
-    def log_weights() -> np.ndarray:
-        discords = sweeper.discords(labels)
-        return np.array([law.node_total(labels) - law.strengths @ discords for law in (start, end)])
-
-    before = log_weights()
-    if not np.isfinite(before).all():
+    sweeper, first = start.sweeper, start.log_weight(labels)
+    if not np.isfinite(first + end.log_weight(labels)):
         return np.inf
+    # A state that either end rules out is ruled out on the way.
+    possible = np.isfinite(start.potentials + end.potentials)
+    base, rise = np.where(possible, start.potentials, -np.inf), end.strengths - start.strengths
+    slopes = np.subtract(end.potentials, start.potentials, out=np.zeros(base.shape), where=possible)
+
+    def slope() -> float:
+        return total_at(slopes, start.columns, labels) - rise @ sweeper.discords(labels)
+
+    work = slope()
     for level in range(1, n_levels + 1):
         share = level / (n_levels + 1)
-        law = Target(
-            sweeper,
-            (1 - share) * start.strengths + share * end.strengths,
-            (1 - share) * start.potentials + share * end.potentials,
-            start.columns,
-        )
+        law = Target(sweeper, start.strengths + share * rise, base + share * slopes, start.columns)
         number = n_levels + 1 - level if reverse else level
         law.sweep(labels, rng, (number - 1) % interval == 0, reverse)
-        after = log_weights()
-        heat += (1 - share) * (after[0] - before[0]) + share * (after[1] - before[1])
-        before = after
-    return heat
+        work += slope()
+    return end.log_weight(labels) - first - work / (n_levels + 1)

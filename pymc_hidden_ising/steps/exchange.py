@@ -21,7 +21,7 @@ from pymc_hidden_ising.steps.prior_parameters import Failure, PriorParameters, n
 Generator = np.random.Generator
 
 _TAILS = 8.0  # degrees of freedom of the Student t that proposals revert to
-_NOISE = 0.7  # the variance of the log-ratio that the number of levels aims at
+_NOISE = 0.5  # the variance of the log-ratio that the number of levels aims at
 _ACCEPTANCE = 0.25  # below it, proposals stay closer to the present values
 _CHECK_EVERY, _VIGILANCE = 8, 30  # after a slow meeting, that many moves in a row are checked
 _HOPELESS = -15.0  # a log-ratio at which it does not matter whether the chains met
@@ -76,7 +76,7 @@ class Exchange:
 
     def _intervals(self, rng: Generator) -> list[int]:
         pairs = zip(self._priors(), self._parameters.copies(), strict=True)
-        return [min(cluster_interval(prior, states, rng), 8) for prior, states in pairs]
+        return [int(np.clip(cluster_interval(prior, states, rng), 2, 8)) for prior, states in pairs]
 
     def start(self, rng: Generator) -> None:
         parameters = self._parameters
@@ -169,7 +169,7 @@ class Exchange:
             self._joint.restore(before)
         if min(ratios) > _HOPELESS:
             excess = (ratios[0] - ratios[1]) ** 2 / 2 / (_NOISE * tuning.reach**2)
-            rate = max(0.05, 1 / (4 + tuning.count / 20))
+            rate = 1 / (4 + tuning.count / 14)
             tuning.levels *= 1 + rate * (min(excess, 6) - 1)
             tuning.levels = float(np.clip(tuning.levels, 2, self._max_levels))
 
