@@ -1,4 +1,4 @@
-"""Time and peak memory of every public feature, from 100 to a million nodes."""
+"""Time and peak memory of every public feature, from 10,000 to a million nodes."""
 
 import io
 import math
@@ -16,7 +16,7 @@ from benchmarks import harness
 from pymc_hidden_ising import graphs
 from pymc_hidden_ising.posterior.arviz_hosts import build_results
 
-SIZES = (100, 10**4, 10**5, 10**6)
+SIZES = (10**4, 10**5, 10**6)
 RNG = np.random.default_rng(2027)
 
 

@@ -118,7 +118,7 @@ def test_chains_in_different_modes_are_named_with_their_gap(rng):
         ):
             with pytest.warns(
                 pmhi.ReliabilityWarning,
-                match=r"Chain 1 differs from chain 0 at \d+% .*lower by 150\.0\)\.",
+                match=r"Chain 1 differs from chain 0, whose lp is lower by 150\.0, at \d+%",
             ):
                 answer(idata)
         table = pmhi.compare_chains(idata)
