@@ -217,7 +217,7 @@ def plot(results, replicates, path):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--replicates", type=int, default=100)
+    parser.add_argument("--replicates", type=int, default=150)
     parser.add_argument("--plot", type=Path, default=Path("calibration.png"))
     options = parser.parse_args()
     with ProcessPoolExecutor(initializer=threadpool_limits, initargs=(1,)) as pool:
