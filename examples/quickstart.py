@@ -13,9 +13,9 @@ def main():
     with pm.Model():
         theta = pm.Normal("theta", 0, 3, shape=2)
         pmhi.HiddenIsingNormal("x", coupling, 1.5, theta, observed=data.x)
-        # theta and -theta fit equally well, so PyMC's own R-hat would flag mirrored chains.
+        # theta and -theta fit equally well, so PyMC's own R-hat may flag mirrored chains.
         # The table below checks convergence after aligning them.
-        idata = pm.sample(random_seed=1, compute_convergence_checks=False)
+        idata = pm.sample(random_seed=1)
 
     estimates = [pmhi.estimate(data.x, coupling, 1.5, method=m) for m in ("iid", "mean_field")]
     print(pmhi.compare_estimates(idata, estimates, truth=truth).round(3).to_string(na_rep=""))
