@@ -11,7 +11,7 @@ import argparse
 import logging
 import sys
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
@@ -25,7 +25,7 @@ from threadpoolctl import threadpool_limits
 
 import pymc_hidden_ising as pmhi
 from pymc_hidden_ising.distributions.pymc_internals import seed_step
-from pymc_hidden_ising.steps.exchange import Exchange
+from pymc_hidden_ising.steps import exchange
 from pymc_hidden_ising.steps.label_sets import label_sets
 
 N_RANKS, N_BINS, TUNE = 20, 10, 150
@@ -119,15 +119,25 @@ def build(case, observed):
     return model
 
 
+@contextmanager
 def short_auxiliary_runs():
-    """The auxiliary labels start at the hidden ones, get one sweep of the sites, and no check."""
+    """The auxiliary labels start at the hidden ones, and get one sweep of the sites in all."""
+    latest, anneal = [None], exchange.anneal
 
     def draw_prior(self, prior, states, check, rng):
-        self._max_levels = self.tuning.levels = 2
+        self._max_levels = self.tuning.levels = 20  # for the hidden labels
         prior.sites(states, rng)
+        latest[0] = states
         return [states]
 
-    return mock.patch.object(Exchange, "_draw_prior", draw_prior)
+    def anneal_hidden(labels, *rest):
+        return 0.0 if labels is latest[0] else anneal(labels, *rest)
+
+    with (
+        mock.patch.object(exchange.Exchange, "_draw_prior", draw_prior),
+        mock.patch.object(exchange, "anneal", anneal_hidden),
+    ):
+        yield
 
 
 def true_points(model, case, replicates, rng):
@@ -160,8 +170,11 @@ def ranks(case, replicates, seed=0):
     step, start = instantiate_steppers(model, *assign_step_methods(model)), model.initial_point()
     log_likelihood = None if case.path == "sampled" else model.compile_logp([model["x"]])
 
-    def quantities(point):
+    def quantities(point, x):
         values = {"log-likelihood": float(log_likelihood(point))} if log_likelihood else {}
+        if case.unknown == "beta and covariate":
+            # A posterior that only repeats the prior has uniform ranks, unless the data enter.
+            values["field × data"] = point["field"][0] * (x.mean() - 1.25)
         for rv in model.free_RVs:
             value = point[model.rvs_to_values[rv].name]
             value = value[: 1 - case.n_states] if rv.name == "x_summary" else value
@@ -177,12 +190,12 @@ def ranks(case, replicates, seed=0):
             model.set_data("data", x)
             seed_step(step, np.random.default_rng(rng.integers(2**63)))
             step.reset_tuning()
-            point, draws, truth = start, [], quantities(true_point)
+            point, draws, truth = start, [], quantities(true_point, x)
             for iteration in range(-TUNE, thin * (N_RANKS - 1)):
                 step.tune = iteration < 0
                 point, _ = step.step(point)
                 if iteration >= 0 and iteration % thin == 0:
-                    draws.append(list(quantities(point).values()))
+                    draws.append(list(quantities(point, x).values()))
             below, tied = (
                 compare(draws, list(truth.values())).sum(axis=0) for compare in (np.less, np.equal)
             )
@@ -191,10 +204,13 @@ def ranks(case, replicates, seed=0):
 
 
 def p_value(values):
-    """Of uniform ranks: the smaller of a chi-squared test and a test of their mean, doubled."""
+    """Of uniform ranks: the smallest of chi-squared, mean and spread tests, tripled."""
     counts = np.bincount(values * N_BINS // N_RANKS, minlength=N_BINS)
-    z = (values.mean() - (N_RANKS - 1) / 2) / np.sqrt((N_RANKS**2 - 1) / 12 / len(values))
-    return min(1, 2 * min(stats.chisquare(counts).pvalue, 2 * stats.norm.sf(abs(z))))
+    found, offsets = [stats.chisquare(counts).pvalue], np.arange(N_RANKS) - (N_RANKS - 1) / 2
+    for scores in (offsets, offsets**2):
+        z = (scores[values].mean() - scores.mean()) / scores.std() * np.sqrt(len(values))
+        found.append(2 * stats.norm.sf(abs(z)))
+    return min(1, 3 * min(found))
 
 
 def plot(results, replicates, path):
@@ -210,7 +226,9 @@ def plot(results, replicates, path):
             axis.set_axis_off()
         for axis, (name, values) in zip(axes, found.items(), strict=False):
             axis.axhspan(*band, color="0.87")
-            axis.hist(values, N_BINS, (0, N_RANKS), color="C3" if case.fault else "C0", alpha=0.8)
+            axis.hist(
+                values, N_BINS, range=(0, N_RANKS), color="C3" if case.fault else "C0", alpha=0.8
+            )
             axis.set_title(name, fontsize=8, pad=2)
     figure.savefig(path, dpi=90)
 
