@@ -26,7 +26,7 @@ from threadpoolctl import threadpool_limits
 import pymc_hidden_ising as pmhi
 from pymc_hidden_ising.distributions.pymc_internals import seed_step
 from pymc_hidden_ising.steps import exchange
-from pymc_hidden_ising.steps.label_sets import label_sets
+from pymc_hidden_ising.structure.label_sets import label_sets
 
 N_RANKS, N_BINS, TUNE = 20, 10, 150
 FALSE_ALARM = 0.01  # over all the quantities of all the cases

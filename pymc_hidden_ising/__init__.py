@@ -28,9 +28,9 @@ from pymc_hidden_ising.reporting.comparison import add_estimates, compare_estima
 from pymc_hidden_ising.reporting.label_plots import plot_labels
 from pymc_hidden_ising.reporting.plots import plot_comparison, plot_efficiency
 from pymc_hidden_ising.reporting.study import efficiency_study
-from pymc_hidden_ising.steps.label_sets import plan
 from pymc_hidden_ising.steps.label_step import LabelStep
 from pymc_hidden_ising.steps.starts import find_starts
+from pymc_hidden_ising.structure.label_sets import plan
 from pymc_hidden_ising.variational.fit import fit_mean_field
 
 __version__ = version("pymc-hidden-ising")

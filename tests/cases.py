@@ -10,7 +10,7 @@ import pymc_hidden_ising as pmhi
 from pymc_hidden_ising.planning.prepared import prepare
 from pymc_hidden_ising.posterior.arviz_hosts import build_results
 from pymc_hidden_ising.steps.joint import Joint
-from pymc_hidden_ising.steps.label_sets import label_sets
+from pymc_hidden_ising.structure.label_sets import label_sets
 
 
 def signed_graph(n, seed, density=0.6):

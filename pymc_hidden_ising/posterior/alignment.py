@@ -15,7 +15,7 @@ from pymc_hidden_ising.distributions.graph_tools import Model
 from pymc_hidden_ising.posterior.arviz_hosts import Results, build_results, read_groups
 from pymc_hidden_ising.posterior.draws import posterior_of, variable_of
 from pymc_hidden_ising.posterior.label_switching import ALIGNED, by_location
-from pymc_hidden_ising.steps.label_sets import label_sets
+from pymc_hidden_ising.structure.label_sets import label_sets
 
 
 def _select(

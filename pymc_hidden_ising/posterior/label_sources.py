@@ -10,8 +10,8 @@ from pymc_hidden_ising.planning.label_draws import LabelUpdater
 from pymc_hidden_ising.planning.label_search import start_labels
 from pymc_hidden_ising.samplers.target import Target
 from pymc_hidden_ising.solvers.interface import ExactSolver, Solver, no_distribution
-from pymc_hidden_ising.steps.conditional import Row
-from pymc_hidden_ising.steps.label_sets import LabelSet
+from pymc_hidden_ising.structure.conditional import Row
+from pymc_hidden_ising.structure.label_sets import LabelSet
 
 _CHAIN_BUDGET = 1e9  # nanoseconds of work for one chain's probabilities, if the graph allows
 _FEWEST_SOLVES, _FEWEST_SWEEPS, _MOST_SWEEPS = 100, 300, 6000  # for one chain

@@ -18,13 +18,13 @@ from pymc_hidden_ising.distributions.graph_tools import Tensor, numpy_function, 
 from pymc_hidden_ising.distributions.hidden_rv import HiddenRV
 from pymc_hidden_ising.distributions.registration import is_label_variable
 from pymc_hidden_ising.posterior.draws import evaluate_chunks
-from pymc_hidden_ising.steps.label_sets import (
+from pymc_hidden_ising.structure.label_sets import (
     LabelSet,
     is_constrained,
     latent_sets,
     sharing_components,
 )
-from pymc_hidden_ising.steps.locality import in_each_state
+from pymc_hidden_ising.structure.locality import in_each_state
 
 #: The attribute of a posterior whose numbering the user has chosen.
 ALIGNED = "labels_aligned"

@@ -24,7 +24,7 @@ from pymc_hidden_ising.posterior.label_laws import LabelLaws, model_of_draws, on
 from pymc_hidden_ising.posterior.label_sources import sources
 from pymc_hidden_ising.posterior.label_switching import state_orders
 from pymc_hidden_ising.posterior.marginals import chain_marginals
-from pymc_hidden_ising.steps.label_sets import latent_sets
+from pymc_hidden_ising.structure.label_sets import latent_sets
 
 _MEAN_BUDGET = 1e9  # potentials to compute for their posterior mean
 

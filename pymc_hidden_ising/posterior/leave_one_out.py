@@ -40,10 +40,10 @@ from pymc_hidden_ising.posterior.draws import (
 )
 from pymc_hidden_ising.posterior.label_laws import LabelLaws, model_of_draws
 from pymc_hidden_ising.posterior.label_sources import sources
-from pymc_hidden_ising.steps.conditional import Row
-from pymc_hidden_ising.steps.label_sets import LabelSet, label_sets
-from pymc_hidden_ising.steps.locality import checks_as_terms, in_each_state
-from pymc_hidden_ising.steps.ownership import NONE, Ownership
+from pymc_hidden_ising.structure.conditional import Row
+from pymc_hidden_ising.structure.label_sets import LabelSet, label_sets
+from pymc_hidden_ising.structure.locality import checks_as_terms, in_each_state
+from pymc_hidden_ising.structure.ownership import NONE, Ownership
 
 _BUDGET = 2e10  # nanoseconds of sweeps
 _FEWEST_SWEEPS, _MOST_SWEEPS = 8, 20  # at each draw

@@ -27,7 +27,7 @@ from pymc_hidden_ising.posterior.draws import (
 )
 from pymc_hidden_ising.posterior.label_laws import LabelLaws, model_of_draws
 from pymc_hidden_ising.posterior.labellings import label_draws
-from pymc_hidden_ising.steps.label_sets import LabelSet, label_sets, reads
+from pymc_hidden_ising.structure.label_sets import LabelSet, label_sets, reads
 
 
 def _replicates(model: Model, sets: list[LabelSet], given: dict[LabelSet, Tensor]) -> dict:

@@ -23,9 +23,9 @@ from pymc_hidden_ising.distributions.graph_tools import (
 from pymc_hidden_ising.distributions.pymc_internals import StepWithNuts, distinct, model_with_logp
 from pymc_hidden_ising.distributions.pytensor_internals import without_named_dims
 from pymc_hidden_ising.graphs.nodes import show
-from pymc_hidden_ising.steps.conditional import Conditional
 from pymc_hidden_ising.steps.kept_labels import KeptLabels
-from pymc_hidden_ising.steps.label_sets import LabelSet
+from pymc_hidden_ising.structure.conditional import Conditional
+from pymc_hidden_ising.structure.label_sets import LabelSet
 
 
 def ravel(point: Point, variables: Sequence[Tensor]) -> RaveledVars:

@@ -11,10 +11,10 @@ from pymc_hidden_ising.distributions.labels_rv import states_logp
 from pymc_hidden_ising.planning.label_draws import LabelUpdater
 from pymc_hidden_ising.samplers.node_terms import NO_COLUMNS, total_at
 from pymc_hidden_ising.samplers.target import Target
-from pymc_hidden_ising.steps.class_tables import class_table
-from pymc_hidden_ising.steps.conditional import Conditional, Row
-from pymc_hidden_ising.steps.hidden_data import HiddenData
-from pymc_hidden_ising.steps.label_sets import LabelSet
+from pymc_hidden_ising.structure.class_tables import class_table
+from pymc_hidden_ising.structure.conditional import Conditional, Row
+from pymc_hidden_ising.structure.hidden_data import HiddenData
+from pymc_hidden_ising.structure.label_sets import LabelSet
 
 
 class KeptLabels:

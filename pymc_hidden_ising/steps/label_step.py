@@ -21,11 +21,11 @@ from pymc_hidden_ising.steps.assurance import Assurance
 from pymc_hidden_ising.steps.beta_move import BetaMove
 from pymc_hidden_ising.steps.exchange import Exchange
 from pymc_hidden_ising.steps.joint import Joint
-from pymc_hidden_ising.steps.label_sets import LabelSet, label_sets
 from pymc_hidden_ising.steps.parameter_moves import ParameterMoves
 from pymc_hidden_ising.steps.prior_parameters import PriorParameters
 from pymc_hidden_ising.steps.search import searches
-from pymc_hidden_ising.steps.sign_indexing import refuse_indexing_by_signs
+from pymc_hidden_ising.structure.label_sets import LabelSet, label_sets
+from pymc_hidden_ising.structure.sign_indexing import refuse_indexing_by_signs
 
 _PACED_AT = (0, 30, 100, 300)  # tuning iterations
 _MAX_SWEEPS = 12

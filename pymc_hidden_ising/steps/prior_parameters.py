@@ -15,10 +15,10 @@ from pymc_hidden_ising.distributions.graph_tools import Point
 from pymc_hidden_ising.distributions.registration import check_exchanged
 from pymc_hidden_ising.planning import costs
 from pymc_hidden_ising.samplers.node_terms import NO_COLUMNS, tally
-from pymc_hidden_ising.steps.conditional import Row
 from pymc_hidden_ising.steps.curvature import covariance_root, positive
 from pymc_hidden_ising.steps.joint import Joint, ravel, with_values
 from pymc_hidden_ising.steps.kept_labels import KeptLabels
+from pymc_hidden_ising.structure.conditional import Row
 
 Generator = np.random.Generator
 

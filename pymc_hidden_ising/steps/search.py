@@ -18,7 +18,7 @@ from pymc_hidden_ising.steps import clustering
 from pymc_hidden_ising.steps.curvature import Curvature
 from pymc_hidden_ising.steps.joint import Joint, Snapshot
 from pymc_hidden_ising.steps.kept_labels import KeptLabels
-from pymc_hidden_ising.steps.label_sets import sharing_components
+from pymc_hidden_ising.structure.label_sets import sharing_components
 
 _BUDGET = 1e10  # nanoseconds, as the costs count them
 _TIE = 2.0  # nats by which another numbering must win

@@ -8,9 +8,9 @@ from pymc_hidden_ising._base.checks import Seed, check_count
 from pymc_hidden_ising._base.messages import progress_bar
 from pymc_hidden_ising.distributions.graph_tools import Model, current_model, numpy_function
 from pymc_hidden_ising.steps.joint import Joint
-from pymc_hidden_ising.steps.label_sets import label_sets, latent_sets
 from pymc_hidden_ising.steps.prior_parameters import PriorParameters
 from pymc_hidden_ising.steps.search import searches
+from pymc_hidden_ising.structure.label_sets import label_sets, latent_sets
 
 
 def find_starts(

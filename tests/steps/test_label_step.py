@@ -10,8 +10,8 @@ from scipy.special import softmax
 import pymc_hidden_ising as pmhi
 from pymc_hidden_ising.distributions.graph_tools import shape_of
 from pymc_hidden_ising.planning.prepared import PreparedGraph
-from pymc_hidden_ising.steps.label_sets import label_sets
-from pymc_hidden_ising.steps.sign_indexing import refuse_indexing_by_signs
+from pymc_hidden_ising.structure.label_sets import label_sets
+from pymc_hidden_ising.structure.sign_indexing import refuse_indexing_by_signs
 from tests.cases import SMALL_GRAPHS, draws_of, sample, widened
 from tests.reference import assert_chain_mean, enumerate_labels, torus_log_z
 

@@ -12,8 +12,8 @@ from pymc_hidden_ising.distributions.graph_tools import (
     substitute,
 )
 from pymc_hidden_ising.distributions.pytensor_internals import GATHERS, op_name
-from pymc_hidden_ising.steps.label_sets import LabelSet
-from pymc_hidden_ising.steps.ownership import reached, run_on
+from pymc_hidden_ising.structure.label_sets import LabelSet
+from pymc_hidden_ising.structure.ownership import reached, run_on
 
 
 def _all_labels(graphs: list[Tensor], parts: list[Tensor], sign: int) -> list[Tensor]:

@@ -19,7 +19,7 @@ from pymc_hidden_ising.distributions.emissions import log_density, with_all_chec
 from pymc_hidden_ising.distributions.graph_tools import Tensor, evaluate, shape_of
 from pymc_hidden_ising.graphs.nodes import check_length
 from pymc_hidden_ising.samplers.node_terms import NO_COLUMNS
-from pymc_hidden_ising.steps.label_sets import LabelSet
+from pymc_hidden_ising.structure.label_sets import LabelSet
 
 _REPEATS = 4  # how often the average value must occur for a table of values to pay
 

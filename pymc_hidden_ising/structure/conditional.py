@@ -11,9 +11,9 @@ from pymc_hidden_ising.distributions.graph_tools import Point, Tensor, kind_of, 
 from pymc_hidden_ising.planning.prepared import PreparedGraph
 from pymc_hidden_ising.samplers.node_terms import NO_COLUMNS
 from pymc_hidden_ising.samplers.target import Target
-from pymc_hidden_ising.steps.hidden_data import HiddenData
-from pymc_hidden_ising.steps.label_sets import LabelSet
-from pymc_hidden_ising.steps.locality import split_terms
+from pymc_hidden_ising.structure.hidden_data import HiddenData
+from pymc_hidden_ising.structure.label_sets import LabelSet
+from pymc_hidden_ising.structure.locality import split_terms
 
 
 class Row(NamedTuple):

@@ -15,8 +15,8 @@ import pytensor.tensor as pt
 from pymc_hidden_ising._base.jit import inline, kernel
 from pymc_hidden_ising.distributions.graph_tools import Tensor
 from pymc_hidden_ising.samplers.node_terms import class_sizes, tally
-from pymc_hidden_ising.steps.degree import is_quadratic
-from pymc_hidden_ising.steps.hidden_data import HiddenData
+from pymc_hidden_ising.structure.degree import is_quadratic
+from pymc_hidden_ising.structure.hidden_data import HiddenData
 
 _FEW_ENTRIES = 1500  # a table this small costs less than the call that evaluates it
 _BLOCKS_PER_STATE = 8

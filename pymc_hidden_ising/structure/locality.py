@@ -12,7 +12,7 @@ from pytensor.tensor.basic import MakeVector, ScalarFromTensor
 from pytensor.tensor.math import All, Sum
 
 from pymc_hidden_ising.distributions.graph_tools import Tensor, substitute, unless_changed
-from pymc_hidden_ising.steps.ownership import MANY, NONE, Ownership
+from pymc_hidden_ising.structure.ownership import MANY, NONE, Ownership
 
 
 def _elementwise_conditions(condition: Tensor) -> Iterator[Tensor]:
