@@ -3,7 +3,7 @@
 from importlib.metadata import version
 
 from pymc_hidden_ising import graphs, theory
-from pymc_hidden_ising._base.messages import ReliabilityWarning
+from pymc_hidden_ising._base.messages import MisfitWarning, ReliabilityWarning
 from pymc_hidden_ising.distributions import (
     HiddenIsing,
     HiddenIsingNormal,
@@ -43,6 +43,7 @@ __all__ = [
     "HiddenPotts",
     "Ising",
     "LabelStep",
+    "MisfitWarning",
     "Plan",
     "Potts",
     "ReliabilityWarning",

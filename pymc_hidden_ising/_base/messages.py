@@ -1,4 +1,4 @@
-"""How the library speaks to users: one logger, one warning class and one progress bar."""
+"""How the library speaks to users: one logger, its warning classes and one progress bar."""
 
 import logging
 import multiprocessing
@@ -20,12 +20,16 @@ class ReliabilityWarning(UserWarning):
     """A result was returned, but a condition that it relies on does not hold."""
 
 
+class MisfitWarning(ReliabilityWarning):
+    """The computing is right, but the data contradict the model, so its answer may mislead."""
+
+
 class NotAssuredError(ValueError):
     """Simulation of the labels' prior could not be shown to reach equilibrium."""
 
 
-def warn(message: str, stacklevel: int = 2) -> None:
-    warnings.warn(message, ReliabilityWarning, stacklevel=stacklevel + 1)
+def warn(message: str, stacklevel: int = 2, category: type[Warning] = ReliabilityWarning) -> None:
+    warnings.warn(message, category, stacklevel=stacklevel + 1)
 
 
 @contextmanager
