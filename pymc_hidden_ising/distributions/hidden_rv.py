@@ -107,7 +107,8 @@ class SummaryRV(SymbolicRandomVariable):
 
 @logprob_of.register(SummaryRV)
 def _summary_logp(op: SummaryRV, values: list, *_: Tensor, **__: Any) -> Tensor:
-    return _KEPT_BY_THE_STEP(values[0])
+    """A function of the labels adds nothing to the prior. PyMC wants a gradient all the same."""
+    return 0 * values[0].sum(axis=-1)
 
 
 @support_point_of.register(SummaryRV)

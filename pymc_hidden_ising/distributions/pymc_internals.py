@@ -9,24 +9,15 @@ import pymc as pm
 from pymc.distributions.distribution import _support_point as support_point_of
 from pymc.distributions.shape_utils import _change_dist_size as change_dist_size_of
 from pymc.logprob.abstract import _logprob as logprob_of
-from pymc.sampling.mcmc import assign_step_methods
+from pymc.sampling.mcmc import assign_step_methods, sample
 from pymc.step_methods.compound import BlockedStep
 from pytensor.graph.op import Op
+from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
 
-__all__ = [
-    "StepWithNuts",
-    "change_dist_size_of",
-    "distinct",
-    "logprob_of",
-    "model_being_assigned",
-    "model_with_logp",
-    "name_for_printing",
-    "ordered_variables",
-    "seed_step",
-    "support_point_of",
-    "without_transforms",
-]
+from pymc_hidden_ising.distributions.wide_ops import Refused
+
+__all__ = ["change_dist_size_of", "logprob_of", "support_point_of"]  # passed on under these names
 
 
 def name_for_printing(op: Op, name: str) -> None:
@@ -38,12 +29,36 @@ def distinct(rvs: Sequence[TensorVariable]) -> list[TensorVariable]:
     return list(dict.fromkeys(rvs))
 
 
+def _locals_of(function: Callable) -> dict[str, Any]:
+    """The variables of a function that is running further up the stack; none if it is not."""
+    frame, code = inspect.currentframe(), inspect.unwrap(function).__code__
+    while frame and frame.f_code is not code:
+        frame = frame.f_back
+    return dict(frame.f_locals) if frame else {}
+
+
 def model_being_assigned() -> pm.Model | None:
     """The model whose steps `pm.sample()` is choosing: a step's `competence` is not told it."""
-    frame = inspect.currentframe()
-    while frame and frame.f_code is not assign_step_methods.__code__:
-        frame = frame.f_back
-    return frame.f_locals["model"] if frame else None
+    return _locals_of(assign_step_methods).get("model")
+
+
+def refuse_densities_after_sampling() -> None:
+    """Refuse now what the running `pm.sample()` would fail to compute once its chains are done."""
+    call = _locals_of(sample)
+    for option, kind in (("log_likelihood", "observed_RVs"), ("log_prior", "free_RVs")):
+        if not (asked := (call.get("idata_kwargs") or {}).get(option)):
+            continue
+        model = pm.modelcontext(call["model"])
+        for rv in getattr(model, kind) if asked is True else [model[name] for name in asked]:
+            if any(
+                v.owner and isinstance(v.owner.op, Refused) for v in ancestors([model.logp(rv)])
+            ):
+                raise ValueError(
+                    f"idata_kwargs asks for the {option} of {rv.name!r}, which needs a sum over "
+                    "labels that this model leaves to sampling. Drop that option, or give it a "
+                    "list of the other variables' names. For terms that az.loo can use, call "
+                    "pmhi.compute_conditional_log_likelihood(idata) afterwards."
+                )
 
 
 def _view(model: pm.Model, kind: type, **changes: Any) -> pm.Model:
@@ -103,6 +118,8 @@ class StepWithNuts(BlockedStep):
         return pm.NUTS if "divergences" in self.stats_dtypes_shapes else BlockedStep
 
     def _progressbar_config(self, n_chains: int = 1) -> tuple:
+        # pm.sample() asks for this before its first draw, even of a step that was made by hand.
+        refuse_densities_after_sampling()
         return self._shown()._progressbar_config(n_chains)
 
     def _make_progressbar_update_functions(self) -> tuple[Callable, ...]:

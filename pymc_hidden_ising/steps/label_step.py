@@ -25,7 +25,7 @@ from pymc_hidden_ising.steps.parameter_moves import ParameterMoves
 from pymc_hidden_ising.steps.prior_parameters import PriorParameters
 from pymc_hidden_ising.steps.search import searches
 from pymc_hidden_ising.structure.label_sets import LabelSet, label_sets
-from pymc_hidden_ising.structure.sign_indexing import refuse_indexing_by_signs
+from pymc_hidden_ising.structure.refusals import refuse_unsupported
 
 _PACED_AT = (0, 30, 100, 300)  # tuning iterations
 _MAX_SWEEPS = 12
@@ -81,7 +81,7 @@ class LabelStep(StepWithNuts):
         if any(labels.summary is not None for labels in sets):
             self.vars = list(model.value_vars)
         for labels in sets:
-            refuse_indexing_by_signs(labels)
+            refuse_unsupported(labels)
         point = model.initial_point() if initial_point is None else initial_point
         self._joint = joint = Joint(model, sets, self.vars, point, compile_kwargs or {})
         self._moves = ParameterMoves(joint, point, nuts_options)
@@ -104,7 +104,7 @@ class LabelStep(StepWithNuts):
         sets = [] if model is None else label_sets(model)
         if model is not None and var is model.free_RVs[0]:
             for labels in sets:
-                refuse_indexing_by_signs(labels)
+                refuse_unsupported(labels)
         is_own = is_label_variable(var) or isinstance(var.owner.op, SummaryRV)
         claims = is_own or any(map(_needs_the_step, sets))
         return Competence.IDEAL + 1 if claims else Competence.INCOMPATIBLE

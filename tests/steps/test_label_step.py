@@ -11,7 +11,7 @@ import pymc_hidden_ising as pmhi
 from pymc_hidden_ising.distributions.graph_tools import shape_of
 from pymc_hidden_ising.planning.prepared import PreparedGraph
 from pymc_hidden_ising.structure.label_sets import label_sets
-from pymc_hidden_ising.structure.sign_indexing import refuse_indexing_by_signs
+from pymc_hidden_ising.structure.refusals import refuse_unsupported
 from tests.cases import SMALL_GRAPHS, draws_of, sample, widened
 from tests.reference import assert_chain_mean, enumerate_labels, torus_log_z
 
@@ -194,7 +194,7 @@ def test_two_entries_indexed_by_ising_labels_are_refused(observed):
     with pm.Model() as model:
         z = pmhi.Ising("z", GRAPH, 0.3, observed=observed)
         pm.Normal("y", MU[:2][(z + 1) // 2] + MU[z], observed=Y)
-    refuse_indexing_by_signs(label_sets(model)[0])
+    refuse_unsupported(label_sets(model)[0])
 
 
 def hidden_model(prior):

@@ -1,4 +1,4 @@
-"""Refusing `mu[z]` for Ising labels, where -1 and +1 both pick the second of two entries."""
+"""Models and options that `pm.sample()` would get wrong, refused before it draws anything."""
 
 import numpy as np
 import pytensor.tensor as pt
@@ -11,9 +11,33 @@ from pymc_hidden_ising.distributions.graph_tools import (
     shape_of,
     substitute,
 )
+from pymc_hidden_ising.distributions.pymc_internals import refuse_densities_after_sampling
 from pymc_hidden_ising.distributions.pytensor_internals import GATHERS, op_name
-from pymc_hidden_ising.structure.label_sets import LabelSet
+from pymc_hidden_ising.structure.label_sets import LabelSet, reads
 from pymc_hidden_ising.structure.ownership import reached, run_on
+
+
+def refuse_unsupported(labels: LabelSet) -> None:
+    """Raise if the model uses these labels, or `pm.sample()` was called, in a way that fails."""
+    _refuse_reading_the_summary(labels)
+    _refuse_indexing_by_signs(labels)
+    refuse_densities_after_sampling()
+
+
+def _refuse_reading_the_summary(labels: LabelSet) -> None:
+    """The summary is only recorded, so a term that read it would not move the labels."""
+    model, summary = labels.model, labels.summary
+    if summary is None:
+        return
+    terms = [rv for rv in model.basic_RVs if reads(model, rv.owner.inputs, summary)]
+    terms += [term for term in model.potentials if reads(model, [term], summary)]
+    if terms or summary in model.observed_RVs:
+        use = f"the term {terms[0].name!r} reads it" if terms else "it is observed"
+        raise ValueError(
+            f"{summary.name!r} only records the sampled labels and cannot inform them, but {use}. "
+            "Make the labels an Ising or Potts variable, and write the term as a function of "
+            "that. A Deterministic may read the summary."
+        )
 
 
 def _all_labels(graphs: list[Tensor], parts: list[Tensor], sign: int) -> list[Tensor]:
@@ -21,7 +45,8 @@ def _all_labels(graphs: list[Tensor], parts: list[Tensor], sign: int) -> list[Te
     return substitute(graphs, fills)
 
 
-def refuse_indexing_by_signs(labels: LabelSet) -> None:
+def _refuse_indexing_by_signs(labels: LabelSet) -> None:
+    """In `mu[z]`, -1 and +1 both pick the second of two entries."""
     model, parts = labels.model, [rv for rv in (labels.variable, labels.observed) if rv is not None]
     if not (labels.law.convention.is_ising and parts):
         return
