@@ -7,39 +7,54 @@ import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
+from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
 from pymc.distributions.distribution import SymbolicRandomVariable
 from pymc.distributions.shape_utils import change_dist_size
+from pymc.logprob.abstract import MeasurableOp
 from pymc.util import check_dist_not_registered
-from pytensor.graph.basic import equal_computations
+from pytensor.graph.basic import Constant, equal_computations
 from pytensor.graph.replace import vectorize_graph
+from pytensor.graph.traversal import ancestors, graph_inputs
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.type_other import NoneConst
 
 from pymc_hidden_ising._base.checks import MAX_STATES
 from pymc_hidden_ising._base.messages import logger
-from pymc_hidden_ising.distributions.graph_tools import Tensor, shape_of
+from pymc_hidden_ising.distributions.graph_tools import (
+    Tensor,
+    evaluate,
+    kind_of,
+    shape_of,
+    substitute,
+)
 from pymc_hidden_ising.distributions.pymc_internals import logprob_of
 from pymc_hidden_ising.distributions.pytensor_internals import op_name
 
 
-def _check_component(component: Any) -> None:
-    op = getattr(getattr(component, "owner", None), "op", None)
-    if not isinstance(op, RandomVariable | SymbolicRandomVariable):
-        raise TypeError(
-            "comp_dists must hold distributions made with .dist(), such as pm.Normal.dist(0, 1); "
-            f"got {type(component).__name__}."
-        )
-    check_dist_not_registered(component)
+def _is_distribution(variable: Any) -> bool:
+    """Inside a model's log-density, PyMC has rewritten a Censored one and its like as other Ops."""
+    return isinstance(getattr(getattr(variable, "owner", None), "op", None), MeasurableOp)
 
 
-def as_components(comp_dists: Any) -> list[Tensor]:
+def as_components(comp_dists: Any, n_nodes: int, is_ising: bool) -> list[Tensor]:
     """A list of distributions, from a list or from one whose last batch axis is the state."""
-    if not isinstance(comp_dists, Sequence):
-        comp_dists = [comp_dists]
-    for component in comp_dists:
-        _check_component(component)
-    components = _split(comp_dists[0]) if len(comp_dists) == 1 else list(comp_dists)
+    components = list(comp_dists) if isinstance(comp_dists, Sequence) else [comp_dists]
+    for component in components:
+        if not _is_distribution(component):
+            raise TypeError(
+                "comp_dists must hold distributions made with .dist(), such as "
+                f"pm.Normal.dist(0, 1); got {type(component).__name__}."
+            )
+        check_dist_not_registered(component)
+    if len(components) == 1:
+        components = _split(components[0], n_nodes, is_ising)
+    if is_ising and len(components) != 2:
+        raise ValueError(
+            f"comp_dists must be [minus, plus], got {len(components)} components. "
+            "For more states, use HiddenPotts."
+        )
     if len({component.owner.op.ndim_supp for component in components}) > 1:
         raise ValueError("comp_dists mixes scalar and vector distributions. Use one kind.")
     if len({np.dtype(component.dtype).kind == "f" for component in components}) > 1:
@@ -55,7 +70,9 @@ def _can_be_rebuilt(component: Tensor) -> bool:
     node = component.owner
     if isinstance(node.op, RandomVariable):
         return True
-    if "[size]" not in (node.op.extended_signature or "") or not hasattr(node.op, "rv_op"):
+    if "[size]" not in (getattr(node.op, "extended_signature", None) or "") or not hasattr(
+        node.op, "rv_op"
+    ):
         return False
     pairs = zip(node.op.dist_params(node), node.op.ndims_params, strict=True)
     shapes = [p for p, core_ndim in pairs if core_ndim and not p.dtype.startswith("float")]
@@ -70,8 +87,30 @@ def like(component: Tensor, parameters: Sequence[Tensor], size: Any = None) -> T
     return op.rv_op(*parameters, size=size, rng=rng)
 
 
+def _is_unbounded(parameter: Tensor) -> bool:
+    """Whether a parameter is fixed, and infinite throughout."""
+    roots = list(graph_inputs([parameter]))
+    if not all(isinstance(root, Constant) for root in roots):
+        return False
+    reals = [root.data for root in roots if getattr(root, "dtype", "").startswith("float")]
+    return any(np.isinf(real).any() for real in reals) and np.isinf(evaluate(parameter)).all()
+
+
+def _with_plain_bounds(variable: Tensor) -> Tensor:
+    """PyMC skips an infinite bound only if it is a Constant. Any other gives NaN gradients."""
+    if variable.owner is None or variable.name:
+        return variable
+    if not _is_distribution(variable):
+        return pt.constant(evaluate(variable)) if _is_unbounded(variable) else variable
+    inputs = [_with_plain_bounds(value) for value in variable.owner.inputs]
+    if inputs == variable.owner.inputs:
+        return variable
+    return variable.owner.clone_with_new_inputs(inputs).outputs[variable.index]
+
+
 def logp_of(component: Tensor, value: Tensor) -> Tensor:
     """`pm.logp`, for a value that may have more nodes than the component's size."""
+    component = _with_plain_bounds(component)
     node = component.owner
     if isinstance(node.op, SymbolicRandomVariable) and _can_be_rebuilt(component):
         size = node.op.size_param(node)  # to which PyMC would force the result
@@ -86,17 +125,21 @@ def _padded_parameters(component: Tensor) -> list[Tensor]:
     return [pt.atleast_Nd(parameter, n=n_batch + core_ndim) for parameter, core_ndim in pairs]
 
 
-def _split(batched: Tensor) -> list[Tensor]:
+def _split(batched: Tensor, n_nodes: int, is_ising: bool) -> list[Tensor]:
     op, shape = batched.owner.op, shape_of(batched)
     batch_shape = shape[: len(shape) - op.ndim_supp]
     if not batch_shape or not _can_be_rebuilt(batched):
         raise ValueError("Pass comp_dists as a list with one distribution for each state.")
-    if batch_shape[-1] > MAX_STATES:
+    *leading, n_states = batch_shape
+    is_allowed = n_states == 2 if is_ising else 2 <= n_states <= MAX_STATES
+    nodes_are_last = n_states == n_nodes and not {1, n_nodes}.issuperset(leading)
+    states_are_first = n_nodes in batch_shape[1:] and not is_allowed
+    if nodes_are_last or states_are_first or n_states > MAX_STATES:
         raise ValueError(
-            f"The last batch axis of a single comp_dists is the state, but it has length "
-            f"{batch_shape[-1]:,}. Pass a list with one distribution for each state."
+            f"A single comp_dists has the state on its last batch axis, but its shape is {shape}, "
+            f"for {n_nodes:,} nodes. Pass a list with one distribution for each state, as in "
+            "[pm.Normal.dist(mu[0]), pm.Normal.dist(mu[1])]."
         )
-
     if batch_shape[-2:] == (batch_shape[-1],) * 2:
         logger.warning(
             f"comp_dists has shape {shape}, and its states are read from the last batch axis, as "
@@ -110,7 +153,7 @@ def _split(batched: Tensor) -> list[Tensor]:
         return parameter[(..., index) + (slice(None),) * core_ndim]
 
     components = []
-    for state in range(batch_shape[-1]):
+    for state in range(n_states):
         pairs = zip(op.dist_params(batched.owner), op.ndims_params, strict=True)
         parameters = [pick(parameter, core_ndim, state) for parameter, core_ndim in pairs]
         components.append(like(batched, parameters, batch_shape[:-1]))
@@ -124,12 +167,74 @@ def parameters_of(component: Tensor) -> list[Tensor]:
         node.op, "extended_signature", None
     )
     for value in node.op.dist_params(node) if has_signature else node.inputs:
-        op = getattr(value.owner, "op", None)
-        if isinstance(op, RandomVariable | SymbolicRandomVariable) and not value.name:
+        if _is_distribution(value) and not value.name:
             found += parameters_of(value)
         elif isinstance(value, pt.TensorVariable):
             found.append(value)
     return found
+
+
+def _is_custom(variable: Tensor) -> bool:
+    """Whether a distribution, or one that it is built from, comes from outside PyMC."""
+    if not _is_distribution(variable) or variable.name:
+        return False
+    op = getattr(variable.owner.op, "base_rv_op", variable.owner.op)
+    return (
+        isinstance(op, CustomDistRV | CustomSymbolicDistRV)
+        or not type(op).__module__.startswith(("pymc.", "pytensor."))
+        or any(map(_is_custom, variable.owner.inputs))
+    )
+
+
+def _custom_logp(component: Tensor) -> Tensor | None:
+    """A custom density with its unknown parameters cut off, which shows what it closes over."""
+    if not _is_custom(component):
+        return None
+    unknown = {p: p.type() for p in parameters_of(component) if kind_of(p) == "random"}
+    try:
+        return logp_of(substitute([component], unknown)[0], component.type())
+    except NotImplementedError:  # it can only be drawn from
+        return None
+
+
+def check_custom(component: Tensor) -> None:
+    """Refuse a custom density that reads a variable unseen, or is not one term for each value."""
+    if not _is_custom(component):
+        return
+    logp, op = _custom_logp(component), component.owner.op
+    read = [
+        v.name for v in ancestors([] if logp is None else [logp]) if v.name and _is_distribution(v)
+    ]
+    if model := pm.Model.get_context(error_if_none=False):
+        # A dist= function hides the variable inside its Op, which then borrows its generator.
+        rvs = model.root.basic_RVs
+        rngs = {v for v in ancestors([component], rvs) if isinstance(v.type, RandomType)}
+        read += [rv.name for rv in rvs if rngs.intersection(rv.owner.inputs)]
+    if read:
+        raise ValueError(
+            f"A component's function closes over the random variable {read[0]!r}, where PyMC "
+            f"cannot see it. Pass it as a parameter, as in pm.CustomDist.dist(mu, {read[0]}, ...), "
+            "and take it as an argument of the function."
+        )
+    wanted = shape_of(component)[: component.ndim - op.ndim_supp]
+    found = wanted if logp is None else logp.type.shape
+    if len(found) != len(wanted) or any(
+        a not in (None, b) for a, b in zip(found, wanted, strict=True)
+    ):
+        raise ValueError(
+            f"A component's logp must give one term for each value, of shape {wanted}, but gives "
+            f"{found}. Do not sum the terms. An array that it closes over must broadcast against "
+            "the data, with no axis for the state."
+        )
+
+
+def closes_over_nodes(component: Tensor, n_leading: int) -> bool:
+    """Whether a custom density holds an array, such as offsets, that may vary by node or batch."""
+    if (logp := _custom_logp(component)) is None:
+        return False
+    lengths = set(shape_of(component)[:n_leading]) - {1}
+    fixed = [v for v in ancestors([logp]) if isinstance(v, Tensor) and kind_of(v) != "random"]
+    return any(lengths.intersection(shape_of(v)) for v in fixed)
 
 
 def for_any_nodes(component: Tensor, n_leading: int, count: Any = 1) -> Tensor | None:
@@ -138,6 +243,8 @@ def for_any_nodes(component: Tensor, n_leading: int, count: Any = 1) -> Tensor |
     None if its parameters may vary along those.
     """
     op, shape = component.owner.op, shape_of(component)
+    if closes_over_nodes(component, n_leading):
+        return None
     if _can_be_rebuilt(component):
         parameters = _padded_parameters(component)
         if any(length != 1 for p in parameters for length in p.type.shape[:n_leading]):
@@ -159,7 +266,9 @@ def stacked_parameters(components: Sequence[Tensor]) -> list[Tensor] | None:
     families = {op if isinstance(op, RandomVariable) else type(op) for op in ops}
     if len(families) > 1 or not all(map(_can_be_rebuilt, components)):
         return None
-    columns = zip(*map(_padded_parameters, components), strict=True)
+    columns = list(zip(*map(_padded_parameters, components), strict=True))
+    if any(len(set(map(_is_unbounded, column))) > 1 for column in columns):
+        return None  # a density with a bound and one without are different formulas
     return [column[0][None] if _are_equal(column) else _stacked(column) for column in columns]
 
 
@@ -207,6 +316,8 @@ def picked(parameter: Tensor, states: Tensor, nodes: Tensor) -> Tensor:
     `states` has shape (blocks,), and `nodes` (blocks, size). Elementwise Ops are applied after
     picking, so that they too run once for each node.
     """
+    if _is_unbounded(parameter):  # which must stay a constant
+        return parameter[:1, :1]
     by_state, by_node = (length != 1 for length in parameter.type.shape[:2])
     if not by_node:
         return parameter[states] if by_state else parameter

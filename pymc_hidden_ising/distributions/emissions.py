@@ -26,15 +26,15 @@ def may_be_missing(value: Tensor) -> bool:
 
 def log_density(component: Tensor, value: Tensor, n_own_axes: int, incomplete: bool) -> Tensor:
     """Summed over the last `n_own_axes` axes of the value. If `incomplete`, NaN contributes 0."""
-    core = tuple(range(-component.owner.op.ndim_supp, 0))
+    value = pt.atleast_Nd(value, n=component.ndim)
     missing = pt.isnan(value)
     filled = pt.where(missing, _stand_in(component, value), value) if incomplete else value
-    if component.dtype.startswith("float"):
-        logp = logp_of(component, filled.astype("float64"))
-    else:  # never the component's own dtype, which may be too small for the data
-        logp = logp_of(component, filled.astype("int64"))
-        if value.dtype.startswith("float"):
-            logp = pt.where(pt.eq(filled, pt.floor(filled)).all(axis=core), logp, -np.inf)
+    is_discrete = not component.dtype.startswith("float")
+    # Never the component's own dtype, which may be too small for the data.
+    logp = logp_of(component, filled.astype("int64" if is_discrete else "float64"))
+    core = tuple(range(logp.ndim - value.ndim, 0))
+    if is_discrete and value.dtype.startswith("float"):
+        logp = pt.where(pt.eq(filled, pt.floor(filled)).all(axis=core), logp, -np.inf)
     if core:
         logp = _with_shared_solves(logp, stop=[filled, *component.owner.inputs])
     if incomplete and core:  # only a whole vector can be summed out

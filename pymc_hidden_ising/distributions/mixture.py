@@ -15,7 +15,7 @@ from pytensor.graph.basic import Variable
 
 from pymc_hidden_ising._base.checks import as_finite, as_floats, check_positive
 from pymc_hidden_ising.distributions import data_checks, registration
-from pymc_hidden_ising.distributions.components import as_components
+from pymc_hidden_ising.distributions.components import as_components, check_custom
 from pymc_hidden_ising.distributions.emissions import node_log_densities
 from pymc_hidden_ising.distributions.graph_tools import (
     Model,
@@ -65,13 +65,7 @@ class Mixture:
     def of(
         cls, coupling: Any, beta: Any, comp_dists: Any, field: Any, solver: str, is_ising: bool
     ) -> "Mixture":
-        check_couplings(coupling)
-        components = as_components(comp_dists)
-        if is_ising and len(components) != 2:
-            raise ValueError(
-                f"comp_dists must be [minus, plus], got {len(components)} components. "
-                "For more states, use HiddenPotts."
-            )
+        components = as_components(comp_dists, len(check_couplings(coupling)[0]), is_ising)
         keep_missing_as_nan(components)
         convention = ISING if is_ising else Convention.potts(len(components))
         parts = read_law(coupling, convention, beta, field, solver, is_hidden=True)
@@ -138,7 +132,10 @@ class Mixture:
 
     def resized_components(self, shape: Shape) -> list[Tensor]:
         size = shape[: len(shape) - self.components[0].owner.op.ndim_supp]
-        return [change_dist_size(component, size) for component in self.components]
+        components = [change_dist_size(component, size) for component in self.components]
+        for component in components:
+            check_custom(component)
+        return components
 
     @property
     def dtype(self) -> str:

@@ -9,6 +9,7 @@ import pytensor
 import pytensor.tensor as pt
 
 from pymc_hidden_ising.distributions.components import (
+    closes_over_nodes,
     for_any_nodes,
     like,
     picked,
@@ -84,8 +85,10 @@ class HiddenData:
 
     @cached_property
     def parameters(self) -> list[Tensor] | None:
-        """Over (state, node, ...), if the components are of one family."""
+        """Over (state, node, ...), if the components are of one family and read nothing else."""
         stacked = stacked_parameters(self.components)
+        if stacked and closes_over_nodes(self.labels.components[0], len(self.labels.shape)):
+            return None
         return stacked and [_over_state_and_node(p, self.labels.shape) for p in stacked]
 
     @cached_property
