@@ -30,7 +30,8 @@ def check_densities_and_answers():
     for coupling, missing in itertools.product(graphs(), (False, True)):
         with pm.Model() as model:
             data = pm.Data("data", np.zeros(len(coupling)))
-            pmhi.HiddenIsingNormal("x", coupling, pm.Flat("beta"), pm.Flat("theta"), observed=data)
+            beta = pm.HalfFlat("beta", default_transform=None)
+            pmhi.HiddenIsingNormal("x", coupling, beta, pm.Flat("theta"), observed=data)
         function = model.compile_fn([model.logp(), model.dlogp()], mode="FAST_COMPILE")
         for beta, theta in itertools.product(BETAS, SIGNALS):
             x = pmhi.simulate(coupling, beta, theta, random_seed=0).x + (np.nan if missing else 0)

@@ -1,15 +1,18 @@
 """Conversion and validation of users' numbers at the public boundary."""
 
+import math
 from collections.abc import Collection
 from numbers import Integral
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 Seed: TypeAlias = int | np.random.Generator | np.random.SeedSequence | None
 
 MAX_STATES = 127  # labels are stored as int8
+_MAX_DENSIFIED = 500_000_000  # 4 GB of floats, which a small sparse matrix could ask for unnoticed
 
 
 def _is_symbolic(value: Any) -> bool:
@@ -37,6 +40,13 @@ def _not_fixed(name: str) -> TypeError:
 
 def as_floats(values: Any, name: str) -> np.ndarray:
     """`values` as a C-ordered float64 array, with NaN for every kind of missing value."""
+    if sparse.issparse(values):
+        if math.prod(values.shape) > _MAX_DENSIFIED:
+            raise ValueError(
+                f"{name} is a sparse matrix of shape {values.shape}, and its zeros count too: that "
+                f"is past the limit of {_MAX_DENSIFIED:,} values. Keep fewer columns."
+            )
+        values = values.toarray()
     if isinstance(values, np.ma.MaskedArray):
         return np.where(np.ma.getmaskarray(values), np.nan, as_floats(values.data, name))
     if _is_symbolic(values):

@@ -63,9 +63,11 @@ def values_behind(model: Model, graphs: Iterable[Tensor]) -> list[Tensor]:
 
 
 def as_tensor(value: Any) -> Any:
-    """Variables of `pymc.dims` without their dims, and lists of variables stacked."""
+    """Variables of `pymc.dims` without their dims, sparse ones dense, and lists stacked."""
     if isinstance(value, list | tuple) and any(isinstance(item, Variable) for item in value):
         return pt.stack([as_tensor(item) for item in value])
+    if isinstance(value, Variable) and hasattr(value, "toarray"):
+        return value.toarray()
     return value.values if isinstance(value, Variable) and hasattr(value, "dims") else value
 
 

@@ -35,7 +35,8 @@ _KEPT_BY_THE_STEP = Refused(
     "This model's labels are sampled, and only the step that plain pm.sample() assigns has them. "
     "So it has no log-density for nutpie, find_MAP, ADVI, SMC, steps chosen by hand or "
     "pm.compute_log_likelihood. Use pm.sample() and pmhi.compute_conditional_log_likelihood; or "
-    "sum the labels out, with solver='exact' on a narrow graph or the approximate solver='bethe'."
+    "sum the labels out, with solver='exact' on a narrow graph. If beta and the field are fixed, "
+    "the approximate solver='bethe' sums them out on any graph."
 )
 
 

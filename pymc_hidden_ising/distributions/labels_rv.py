@@ -1,5 +1,6 @@
 """The random variable of Ising and Potts labels: draws, log-density and starting point."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -36,6 +37,13 @@ class LabelsRV(RandomVariable):
         super().__init__(**properties)
         self.law = law
         name_for_printing(self, self.name.capitalize())
+
+    def make_node(self, *inputs: Any) -> Apply:
+        """Every way of building or resizing labels, hidden ones too, comes through here."""
+        node = super().make_node(*inputs)
+        batch = math.prod(length or 1 for length in node.default_output().type.shape[:-1])
+        self.law.convention.check_size(self.law.n_nodes, batch)
+        return node
 
     def _supp_shape_from_params(self, *_: Any, **__: Any) -> list[int]:
         return [self.law.n_nodes]

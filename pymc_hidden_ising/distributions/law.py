@@ -1,7 +1,6 @@
 """A label distribution's fixed parts, its parameters, and the graphs of its log Z."""
 
 import dataclasses
-import math
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -12,6 +11,7 @@ from pytensor.graph.basic import Variable
 from pytensor.tensor.blockwise import Blockwise
 
 from pymc_hidden_ising._base.checks import as_finite, check_beta
+from pymc_hidden_ising.distributions.beta_prior import check_beta_prior
 from pymc_hidden_ising.distributions.graph_tools import (
     Tensor,
     as_tensor,
@@ -31,6 +31,7 @@ from pymc_hidden_ising.planning.plan import (
     prior_solver,
 )
 from pymc_hidden_ising.planning.prepared import PreparedGraph, prepare
+from pymc_hidden_ising.solvers.bethe import BetheSolver
 from pymc_hidden_ising.solvers.convention import Convention
 from pymc_hidden_ising.solvers.interface import Solver
 
@@ -104,7 +105,9 @@ class LabelLaw:
                 "The prior's log Z is unknown on a graph that is too wide to sum out, once the "
                 "field or several betas are random. Plain pm.sample() does not need it, and is "
                 "exact. nutpie, find_MAP, ADVI, SMC, steps chosen by hand and "
-                'pm.compute_log_likelihood do: for those, use the approximate solver="bethe".'
+                "pm.compute_log_likelihood do, so use pm.sample() and "
+                "pmhi.compute_conditional_log_likelihood. For pm.stats.compute_log_prior, leave "
+                "the labels out of var_names."
             )(beta, field)
         if not (is_single and kind_of(beta) == kind_of(field) == "constant"):
             return self.log_z(beta, potentials, solver)
@@ -143,11 +146,13 @@ def _as_beta(beta: Any, n_listed: int | None) -> Tensor:
     beta = as_tensor(beta)
     if not isinstance(beta, Variable):
         beta = pt.constant(as_finite(beta, "beta").copy(), dtype="float64")
-    if kind_of(beta) == "constant":
+    if kind_of(beta) == "random":
+        check_beta_prior(beta)
+    else:
         check_beta(evaluate(beta).min())
     if n_listed is None:
-        return beta[..., None]
-    if shape_of(beta)[-1:] != (n_listed,):
+        beta = beta[..., None]
+    elif shape_of(beta)[-1:] != (n_listed,):
         raise ValueError(
             f"The last axis of beta must have one entry for each of the {n_listed} couplings, got "
             f"shape {shape_of(beta)}. To share one beta, pass [beta] * {n_listed}."
@@ -172,6 +177,20 @@ def _as_field(field: Any, convention: Convention, coupling: Coupling) -> Tensor:
     return field
 
 
+def _check_bethe(law: LabelLaw, beta: Tensor, unknowns: Unknowns) -> None:
+    """Around loops, Bethe's log Z is wrong in a way that biases what is inferred through it."""
+    solver = law.solver
+    assert isinstance(solver, BetheSolver)
+    if solver.is_exact:
+        return
+    if unknowns.beta or not solver.is_weak(evaluate(law.strengths(beta))):
+        unknown = "beta" if unknowns.beta else "field under a beta this strong"
+        raise ValueError(
+            f"solver='bethe' cannot infer an unknown {unknown} on a graph with loops: it can be "
+            "off by several posterior sds. Use solver='auto', which is exact, or fix its value."
+        )
+
+
 def read_law(
     coupling: Any, convention: Convention, beta: Any, field: Any, solver: str, is_hidden: bool
 ) -> tuple[LabelLaw, Tensor, Tensor]:
@@ -180,12 +199,14 @@ def read_law(
     convention.check_size(len(couplings[0]))
     beta = _as_beta(beta, len(couplings) if is_list(coupling) else None)
     field = _as_field(field, convention, couplings[0])
-    convention.check_size(len(couplings[0]) * math.prod(batch_shape(convention, beta, field)))
     unknowns = _unknowns(convention, beta, field, beta.ndim == 1)
     if not is_hidden:  # labels that are a variable of the model are sampled under any method
         unknowns = unknowns._replace(strongest=lambda: np.zeros(len(couplings)))
     method, reason = choose_for_labels(prepare(couplings, convention.n_states), solver, unknowns)
-    return LabelLaw(couplings, convention, method, reason), beta, field
+    law = LabelLaw(couplings, convention, method, reason)
+    if method == "bethe" and (unknowns.beta or unknowns.field):
+        _check_bethe(law, beta, unknowns)
+    return law, beta, field
 
 
 def batch_shape(convention: Convention, beta: Tensor, field: Tensor) -> tuple[int, ...]:

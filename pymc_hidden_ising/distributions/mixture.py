@@ -12,6 +12,7 @@ import pytensor
 import pytensor.tensor as pt
 from pymc.distributions.shape_utils import change_dist_size
 from pytensor.graph.basic import Variable
+from scipy import sparse
 
 from pymc_hidden_ising._base.checks import as_finite, as_floats, check_positive
 from pymc_hidden_ising.distributions import data_checks, registration
@@ -148,6 +149,11 @@ class Mixture:
     def known(self, labels: Any, batch: Shape) -> np.ndarray | None:
         if labels is None:
             return None
+        if sparse.issparse(labels):
+            raise TypeError(
+                "labels cannot be sparse, since an absent entry could mean state 0 or an unknown "
+                "label. Pass a dict from node id to label, or an array with NaN where unknown."
+            )
         nodes = self.law.couplings[0].nodes
         if isinstance(labels, Mapping) or (
             isinstance(labels, pd.Series) and len(labels) < len(nodes)
@@ -186,7 +192,7 @@ class Mixture:
         model, law, coupling = pm.modelcontext(None), self.law, self.law.couplings[0]
         data, is_sampled = registration.read_observed(observed), law.method == "sample"
         batch, shape = self.layout(registration.requested_shape(model, data, shape, dims), size)
-        law.convention.check_size(math.prod(batch) * law.n_nodes)
+        latent = labels_rv(law, self.beta, self.field, batch or None, "int8")
         axis, components, dtype = len(batch), self.resized_components(shape), self.dtype
         check_labelled(observed, coupling.nodes, "observed", axis)
         known = self.known(labels, batch)
@@ -204,7 +210,6 @@ class Mixture:
                     potentials += data_checks.pins(known, law.n_states)
                 data_checks.check_possible(model, inputs, potentials, coupling)
 
-        latent = labels_rv(law, self.beta, self.field, batch or None, "int8")
         registration.check_plan(model, name, latent, speak=self.is_automatic)
         if is_sampled:
             _add_summary(model, name, latent, dims)

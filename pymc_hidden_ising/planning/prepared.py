@@ -97,15 +97,16 @@ class PreparedGraph:
             if self.n_states != 2:
                 raise ValueError(
                     f"The mean-field approximation needs two states, not {self.n_states}. "
-                    "Use solver='auto' (exact) or solver='bethe' (approximate)."
+                    "Use solver='auto' (exact) or solver='bethe' (approximate, for a fixed beta)."
                 )
             for coupling in self.couplings:
-                others = "solver='auto' (exact) or solver='bethe' (approximate)"
+                others = "solver='auto' (exact) or solver='bethe' (approximate, for a fixed beta)"
                 require_mean_field(coupling._mean_field_problems, others)
             return self.kept(name, lambda: MeanFieldSolver(self.n_nodes, self._mean_weights))
         if self.exact is None:
             raise self.too_wide(
-                "solver='sample' in a model (exact), or solver='bethe' (approximate)"
+                "solver='sample' in a model (exact), or solver='bethe' (approximate, for a fixed "
+                "beta)"
             )
         return self.exact
 

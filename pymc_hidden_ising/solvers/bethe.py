@@ -10,6 +10,7 @@ from typing import Any
 
 import numba
 import numpy as np
+from scipy.sparse.csgraph import connected_components
 
 from pymc_hidden_ising._base.jit import inline, is_finite
 from pymc_hidden_ising.graphs.matrices import reverse_entries
@@ -29,6 +30,7 @@ _MAX_SWEEPS = 2000
 _DAMP_FROM = 100  # damping slows the easy cases, so it starts only if they have not finished
 _TOLERANCE = 1e-10
 _MAX_EDGE_STRENGTH = 200.0  # beyond it, products of messages can underflow
+_WEAK_GAIN = 0.5  # up to it, the square lattice's response to a field is right to about 1%
 _INDPTR, _INDICES, _REVERSE = range(3)  # the sections of the packed integers
 
 
@@ -221,6 +223,21 @@ class BetheSolver(Solver):
             _REVERSE: reverse_entries(matrix),
         }
         super().__init__(matrix.shape[0], n_states, len(parts), sections, weights)
+        self._matrix = matrix
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether the graph has no loops."""
+        n_trees = connected_components(self._matrix, directed=False, return_labels=False)
+        return self._matrix.nnz == 2 * (self.n_nodes - n_trees)
+
+    def is_weak(self, strengths: np.ndarray) -> bool:
+        """Whether a message fades so fast, under each row of strengths, that loops hardly count."""
+        strongest = strengths.reshape(-1, strengths.shape[-1]).max(axis=0)
+        gains = np.tanh(strongest @ abs(self.reals.reshape(len(strongest), -1)) / 2)
+        firsts = np.unique(self._matrix.indptr)[:-1]
+        onward = np.add.reduceat(gains, firsts) - np.minimum.reduceat(gains, firsts)
+        return onward.max() <= _WEAK_GAIN
 
     def __str__(self) -> str:
         return "the Bethe approximation"

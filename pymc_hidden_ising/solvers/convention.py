@@ -47,9 +47,14 @@ class Convention:
         attracting, repelling = coupling.weight_totals
         return attracting + repelling if self.is_ising else attracting
 
-    def check_size(self, n_labels: int) -> None:
-        count = n_labels * self.n_states
-        check_count(count, "The number of nodes times states", maximum=MAX_POTENTIALS)
+    def check_size(self, n_nodes: int, batch: int = 1) -> None:
+        if (count := batch * n_nodes * self.n_states) > MAX_POTENTIALS:
+            raise ValueError(
+                f"The number of nodes times states must be at most {MAX_POTENTIALS:,}, got "
+                f"{count:,}"
+                + f" over a batch of {batch:,}. Use smaller batches" * (batch > 1)
+                + "."
+            )
 
     def check_field_shape(self, shape: tuple[int | None, ...], n_nodes: int) -> None:
         """Check the trailing axes. None stands for a length that is not known yet."""
@@ -83,7 +88,7 @@ class Convention:
         """A checked field as potentials of shape (..., K, n)."""
         batch = field.shape[: -self.field_ndim]
         shape = (*batch, self.n_states, n_nodes)
-        self.check_size(math.prod(batch) * n_nodes)
+        self.check_size(n_nodes, math.prod(batch))
         if self.is_ising:
             signs = np.array([[-1.0], [1.0]])
             return np.multiply(signs, np.atleast_1d(field)[..., None, :], out=np.empty(shape))

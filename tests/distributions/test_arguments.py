@@ -66,7 +66,7 @@ def test_data_are_not_cast_to_a_components_small_dtype():
 def test_jax_gets_the_exact_second_derivatives():
     with pm.Model() as model:
         p = pm.Flat("p", shape=2)
-        pmhi.HiddenIsingNormal("x", GRAPH, p[0], p[1], observed=X)
+        pmhi.HiddenIsingNormal("x", GRAPH, abs(p[0]), p[1], observed=X)
     logp, point, steps = get_jaxified_logp(model), np.array([0.4, 0.8]), 1e-3 * np.eye(2)
 
     def exact(p):

@@ -126,7 +126,7 @@ def test_compiled_gradients_and_hessians_match_enumeration(name, solver):
         p = pm.Flat("p", shape=4)
         components = [pm.Poisson.dist(pt.exp(p[k])) for k in (0, 1)]
         pmhi.HiddenIsing(
-            "x", coupling, p[2], components, field=p[3] * OFFSETS, solver=solver, observed=data
+            "x", coupling, abs(p[2]), components, field=p[3] * OFFSETS, solver=solver, observed=data
         )
 
     def exact(p):

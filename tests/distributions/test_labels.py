@@ -62,7 +62,7 @@ def test_values_outside_the_support_and_negative_beta_have_no_density():
     assert value_of(pm.logp(pmhi.Ising.dist(chain, 1.0), [1, 0, 1])) == -np.inf
     assert value_of(pm.logp(pmhi.Potts.dist(chain, 1.0, n_states=3), [1, 3, 1])) == -np.inf
     with pm.Model() as model:
-        pmhi.Ising("z", chain, pm.Flat("beta"), observed=[1, 1, -1])
+        pmhi.Ising("z", chain, pm.Normal("beta", 1, 0.1), observed=[1, 1, -1])
     assert model_logp(model, {"beta": -0.1}) == -np.inf
 
 

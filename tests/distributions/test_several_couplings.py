@@ -29,7 +29,11 @@ def test_the_likelihood_has_a_gradient_for_each_beta(name, mode):
     couplings, densities = SMALL_LISTS[name], stats.norm.logpdf(X[:, None], [-0.8, 0.8])
     with pm.Model() as model:
         pmhi.HiddenIsingNormal(
-            "x", couplings, [pm.Flat(f"b{c}") for c in range(3)], 0.8, observed=X
+            "x",
+            couplings,
+            [pm.HalfFlat(f"b{c}", default_transform=None) for c in range(3)],
+            0.8,
+            observed=X,
         )
     logp, gradient = model.compile_fn([model.logp(), model.dlogp()], mode=mode)(
         dict(zip(["b0", "b1", "b2"], BETAS, strict=True))

@@ -93,10 +93,10 @@ def test_bethe_allows_map_with_a_random_field_on_a_wide_graph():
 
 
 def test_a_compiled_bethe_density_reports_non_convergence():
-    beta = pytensor.tensor.dscalar()
+    beta = pytensor.shared(3.0)
     dist = pmhi.HiddenIsingNormal.dist(signed_graph(30, 0), beta, 1.0, solver="bethe")
     with pytest.warns(pmhi.ReliabilityWarning, match="did not converge"):
-        pm.logp(dist, np.linspace(-1, 1, 30)).eval({beta: 3.0})
+        pm.logp(dist, np.linspace(-1, 1, 30)).eval()
 
 
 def test_set_data_changes_the_data_beta_and_the_missing_values():
