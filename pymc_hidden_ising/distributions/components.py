@@ -93,7 +93,9 @@ def _is_unbounded(parameter: Tensor) -> bool:
     if not all(isinstance(root, Constant) for root in roots):
         return False
     reals = [root.data for root in roots if getattr(root, "dtype", "").startswith("float")]
-    return any(np.isinf(real).any() for real in reals) and np.isinf(evaluate(parameter)).all()
+    return (
+        any(np.isinf(real).any() for real in reals) and np.isinf(evaluate(parameter)).all().item()
+    )
 
 
 def _with_plain_bounds(variable: Tensor) -> Tensor:
@@ -233,7 +235,9 @@ def closes_over_nodes(component: Tensor, n_leading: int) -> bool:
     if (logp := _custom_logp(component)) is None:
         return False
     lengths = set(shape_of(component)[:n_leading]) - {1}
-    fixed = [v for v in ancestors([logp]) if isinstance(v, Tensor) and kind_of(v) != "random"]
+    fixed = [
+        v for v in ancestors([logp]) if isinstance(v, pt.TensorVariable) and kind_of(v) != "random"
+    ]
     return any(lengths.intersection(shape_of(v)) for v in fixed)
 
 

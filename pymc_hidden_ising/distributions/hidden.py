@@ -2,35 +2,47 @@
 
 from typing import Any, ClassVar
 
+import numpy as np
 import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+from pytensor.graph.basic import Variable
 
-from pymc_hidden_ising.distributions.graph_tools import Tensor
+from pymc_hidden_ising._base.checks import as_finite, check_positive
+from pymc_hidden_ising.distributions.graph_tools import (
+    Model,
+    Tensor,
+    as_tensor,
+    evaluate,
+    kind_of,
+    shape_of,
+)
 from pymc_hidden_ising.distributions.hidden_rv import (
     HiddenIsingRV,
     HiddenPottsRV,
+    HiddenRV,
     SymmetricNormalRV,
 )
-from pymc_hidden_ising.distributions.mixture import Mixture
-from pymc_hidden_ising.graphs.coupling import Couplings
+from pymc_hidden_ising.distributions.mixture import add_summary, as_value, mixture_rv
+from pymc_hidden_ising.distributions.registration import Dims, OnGraph
+from pymc_hidden_ising.graphs.coupling import Couplings, check_couplings, is_list
+from pymc_hidden_ising.graphs.nodes import as_index, check_labelled
 
 
-class _Hidden(pm.Distribution):
-    _is_ising: ClassVar[bool]
+class _Hidden(OnGraph):
+    _builds: ClassVar[type[HiddenRV]]  # rv_type, which PyMC resets in every subclass
 
-    def __new__(
-        cls,
-        name: str,
-        coupling: Couplings,
-        beta: Any,
-        comp_dists: Any,
-        *,
-        field: Any = 0.0,
-        labels: Any = None,
-        solver: str = "auto",
-        **kwargs: Any,
-    ) -> Tensor:
-        mixture = Mixture.of(coupling, beta, comp_dists, field, solver, cls._is_ising)
-        return mixture.add_to_model(name, labels, **kwargs)
+    @classmethod
+    def _for_model(
+        cls, model: Model, name: str, rv: Tensor, data: Any, index: Any, dims: Dims
+    ) -> tuple:
+        op, (latent, *components) = rv.owner.op, rv.owner.inputs
+        data, dtype = (None, rv.dtype) if data is None else as_value(model, rv, data)
+        if is_sampled := op.law.method == "sample":
+            add_summary(model, name, latent, dims)
+        is_named = hasattr(index, "names") and latent.ndim == 1
+        index_name = as_index(index[:0]).name if is_named else None
+        return op.build(latent, components, dtype, op.known, is_sampled, index_name), data
 
     @classmethod
     def dist(
@@ -45,9 +57,7 @@ class _Hidden(pm.Distribution):
         **kwargs: Any,
     ) -> Tensor:
         """The same distribution outside a model. Its `pm.logp` refuses a graph that is too wide."""
-        return Mixture.of(coupling, beta, comp_dists, field, solver, cls._is_ising).dist(
-            labels, **kwargs
-        )
+        return mixture_rv(cls._builds, coupling, beta, comp_dists, field, labels, solver, kwargs)
 
 
 class HiddenIsing(_Hidden):
@@ -85,8 +95,7 @@ class HiddenIsing(_Hidden):
     ...     HiddenIsing("y", coupling, 0.4, pm.Poisson.dist(rate), observed=counts)
     """
 
-    rv_type = HiddenIsingRV
-    _is_ising = True
+    rv_type = _builds = HiddenIsingRV
 
 
 class HiddenPotts(_Hidden):
@@ -96,11 +105,10 @@ class HiddenPotts(_Hidden):
     a scalar or has shape (K,) or (n, K).
     """
 
-    rv_type = HiddenPottsRV
-    _is_ising = False
+    rv_type = _builds = HiddenPottsRV
 
 
-class HiddenIsingNormal(pm.Distribution):
+class HiddenIsingNormal(_Hidden):
     """The paper's model (1): x_i ~ N(theta · z_i, sigma² I), with `Ising` labels z.
 
     The other arguments are as for `HiddenIsing`. Without a field, theta and -theta fit equally
@@ -114,26 +122,10 @@ class HiddenIsingNormal(pm.Distribution):
         Broadcasts against the data.
     """
 
-    rv_type = SymmetricNormalRV
-
-    def __new__(
-        cls,
-        name: str,
-        coupling: Couplings,
-        beta: Any,
-        theta: Any,
-        *,
-        sigma: Any = 1.0,
-        field: Any = 0.0,
-        labels: Any = None,
-        solver: str = "auto",
-        **kwargs: Any,
-    ) -> Tensor:
-        mixture = Mixture.symmetric_normal(coupling, beta, theta, sigma, field, solver)
-        return mixture.add_to_model(name, labels, **kwargs)
+    rv_type = _builds = SymmetricNormalRV
 
     @classmethod
-    def dist(
+    def dist(  # type: ignore[override]
         cls,
         coupling: Couplings,
         beta: Any,
@@ -146,6 +138,23 @@ class HiddenIsingNormal(pm.Distribution):
         **kwargs: Any,
     ) -> Tensor:
         """The same distribution outside a model, for `pm.logp` and `pm.draw`."""
-        return Mixture.symmetric_normal(coupling, beta, theta, sigma, field, solver).dist(
-            labels, **kwargs
+        nodes = check_couplings(coupling)[0].nodes
+        if np.shape(getattr(sigma, "index", ()))[:1] == (len(nodes),):
+            check_labelled(sigma, nodes, "sigma")
+        theta, sigma = _as_parameter(theta, "theta"), _as_parameter(sigma, "sigma")
+        if kind_of(sigma) == "constant":
+            check_positive(evaluate(sigma).min(), "sigma")
+        batch, own_shape = shape_of(theta)[:-1], shape_of(theta)[-1:]
+        if batch:  # whose axes come before the nodes
+            theta = theta[..., None, :]
+            beta = pt.as_tensor(as_tensor(beta)) + pt.zeros(batch + (1,) * is_list(coupling))
+        components = [pm.Normal.dist(-theta, sigma), pm.Normal.dist(theta, sigma)]
+        return mixture_rv(
+            cls._builds, coupling, beta, components, field, labels, solver, kwargs, own_shape
         )
+
+
+def _as_parameter(value: Any, name: str) -> Tensor:
+    if isinstance(value := as_tensor(value), Variable):
+        return value
+    return pt.constant(as_finite(value, name).astype(pytensor.config.floatX))

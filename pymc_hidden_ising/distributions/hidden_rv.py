@@ -50,15 +50,20 @@ class HiddenRV(SymbolicRandomVariable):
 
     @classmethod
     def build(
-        cls, labels: Tensor, components: Sequence[Tensor], dtype: str, **attributes: Any
+        cls,
+        labels: Tensor,
+        components: Sequence[Tensor],
+        dtype: str,
+        known: np.ndarray | None,
+        is_sampled: bool = False,
+        index_name: Any = None,
     ) -> Tensor:
         """The components must already have the data's full shape."""
         law, inner = labels.owner.op.law, [variable.type() for variable in (labels, *components)]
         n_own_axes = components[0].ndim - labels.ndim
         output = _choose(law, inner[0], inner[1:]).astype(dtype)
         op: Any = cls(inputs=inner, outputs=[output], ndim_supp=1 + n_own_axes)
-        vars(op).update({"known": None, "is_sampled": False, "index_name": None}, law=law)
-        vars(op).update(attributes)
+        op.law, op.known, op.is_sampled, op.index_name = law, known, is_sampled, index_name
         name_for_printing(op, "HiddenIsing" if law.convention.is_ising else "HiddenPotts")
         return op(labels, *components)
 

@@ -5,25 +5,20 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
-from pymc_hidden_ising.distributions import registration
 from pymc_hidden_ising.distributions.data_checks import known_states
-from pymc_hidden_ising.distributions.graph_tools import Tensor, evaluate, shape_of
+from pymc_hidden_ising.distributions.graph_tools import Model, Tensor, evaluate
 from pymc_hidden_ising.distributions.labels_rv import IsingRV, PottsRV, labels_rv
 from pymc_hidden_ising.distributions.law import explain_batch, read_law
+from pymc_hidden_ising.distributions.registration import Dims, OnGraph, shape_and_size
 from pymc_hidden_ising.graphs.coupling import Couplings
-from pymc_hidden_ising.graphs.nodes import check_labelled, check_length
+from pymc_hidden_ising.graphs.nodes import check_length
 from pymc_hidden_ising.solvers.convention import ISING, Convention
 
 
 def _build(
-    coupling: Couplings,
-    convention: Convention,
-    beta: Any,
-    field: Any,
-    solver: str,
-    shape: tuple[int, ...] | None,
-    size: Any = None,
+    coupling: Couplings, convention: Convention, beta: Any, field: Any, solver: str, keywords: dict
 ) -> Tensor:
+    shape, size = shape_and_size(**keywords)
     law, beta, field = read_law(coupling, convention, beta, field, solver, is_hidden=False)
     if shape is not None:
         explain_batch(law, beta, shape)
@@ -32,49 +27,26 @@ def _build(
         if shape[-1] != law.n_nodes:
             raise ValueError(f"The last axis of labels runs over the nodes, got shape {shape}.")
         size = shape[:-1] or None
-    return labels_rv(law, beta, field, registration.as_shape(size))
+    return labels_rv(law, beta, field, size)
 
 
-def _checked_labels(data: Any, convention: Convention) -> Any:
-    """Observed labels as integers, masked where they are missing."""
-    if data is None:
-        return None
-    values = data if isinstance(data, np.ndarray) else evaluate(data)
-    missing = known_states(values, convention, "Observed labels") < 0
-    if values is not data:
-        return data
-    labels = np.ma.MaskedArray(np.where(missing, 0, values).astype(np.int64), missing)
-    return None if missing.all() else labels
+class _Labels(OnGraph, pm.Discrete):
+    @classmethod
+    def _for_model(
+        cls, model: Model, name: str, rv: Tensor, data: Any, index: Any, dims: Dims
+    ) -> tuple:
+        """Observed labels become integers, masked where they are missing."""
+        if data is None:
+            return rv, None
+        values = data if isinstance(data, np.ndarray) else evaluate(data)
+        missing = known_states(values, rv.owner.op.law.convention, "Observed labels") < 0
+        if values is not data:
+            return rv, data
+        labels = np.ma.MaskedArray(np.where(missing, 0, values).astype(np.int64), missing)
+        return rv, None if missing.all() else labels
 
 
-def _add_to_model(
-    name: str,
-    coupling: Couplings,
-    convention: Convention,
-    beta: Any,
-    field: Any,
-    solver: str,
-    *,
-    observed: Any = None,
-    dims: Any = None,
-    shape: Any = None,
-    size: Any = None,
-    initval: Any = None,
-    **others: Any,
-) -> Tensor:
-    registration.check_keywords(others)
-    model, data = pm.modelcontext(None), registration.read_observed(observed)
-    shape = registration.requested_shape(model, data, shape, dims)
-    rv = _build(coupling, convention, beta, field, solver, shape, size)
-    law, axis = rv.owner.op.law, len(shape_of(rv)) - 1
-    check_labelled(observed, law.couplings[0].nodes, "observed", axis)
-    data = _checked_labels(data, convention)
-    dims = registration.checked_dims(model, name, dims, observed, law, rv, axis)
-    registration.check_plan(model, name, rv, speak=False)
-    return registration.register(model, name, rv, dims, law, axis, observed=data, initval=initval)
-
-
-class Ising(pm.Discrete):
+class Ising(_Labels):
     """Labels z in {-1, +1} on a graph, with p(z) ∝ exp(beta/2 · z'Az + field'z).
 
     `pm.sample()` assigns `LabelStep` to a free or partly observed Ising variable. Use the labels
@@ -97,18 +69,6 @@ class Ising(pm.Discrete):
 
     rv_type = IsingRV
 
-    def __new__(
-        cls,
-        name: str,
-        coupling: Couplings,
-        beta: Any,
-        *,
-        field: Any = 0.0,
-        solver: str = "auto",
-        **kwargs: Any,
-    ) -> Tensor:
-        return _add_to_model(name, coupling, ISING, beta, field, solver, **kwargs)
-
     @classmethod
     def dist(
         cls,
@@ -117,16 +77,13 @@ class Ising(pm.Discrete):
         *,
         field: Any = 0.0,
         solver: str = "auto",
-        shape: Any = None,
-        size: Any = None,
-        **others: Any,
+        **kwargs: Any,
     ) -> Tensor:
         """The same distribution outside a model, for `pm.logp` and `pm.draw`."""
-        registration.check_keywords(others)
-        return _build(coupling, ISING, beta, field, solver, registration.as_shape(shape), size)
+        return _build(coupling, ISING, beta, field, solver, kwargs)
 
 
-class Potts(pm.Discrete):
+class Potts(_Labels):
     """Labels z in 0..K-1, with p(z) ∝ exp(beta · Σ_{i<j} A_ij [z_i = z_j] + Σ field[i, z_i]).
 
     Two-state Potts at 2·beta is `Ising` at beta. The other arguments are as for `Ising`.
@@ -141,20 +98,6 @@ class Potts(pm.Discrete):
 
     rv_type = PottsRV
 
-    def __new__(
-        cls,
-        name: str,
-        coupling: Couplings,
-        beta: Any,
-        *,
-        n_states: int,
-        field: Any = 0.0,
-        solver: str = "auto",
-        **kwargs: Any,
-    ) -> Tensor:
-        convention = Convention.potts(n_states)
-        return _add_to_model(name, coupling, convention, beta, field, solver, **kwargs)
-
     @classmethod
     def dist(
         cls,
@@ -164,11 +107,7 @@ class Potts(pm.Discrete):
         n_states: int,
         field: Any = 0.0,
         solver: str = "auto",
-        shape: Any = None,
-        size: Any = None,
-        **others: Any,
+        **kwargs: Any,
     ) -> Tensor:
         """The same distribution outside a model, for `pm.logp` and `pm.draw`."""
-        registration.check_keywords(others)
-        convention = Convention.potts(n_states)
-        return _build(coupling, convention, beta, field, solver, registration.as_shape(shape), size)
+        return _build(coupling, Convention.potts(n_states), beta, field, solver, kwargs)

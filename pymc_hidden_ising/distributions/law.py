@@ -209,10 +209,6 @@ def read_law(
     return law, beta, field
 
 
-def batch_shape(convention: Convention, beta: Tensor, field: Tensor) -> tuple[int, ...]:
-    return np.broadcast_shapes(shape_of(beta)[:-1], shape_of(field)[: -convention.field_ndim])
-
-
 def explain_batch(law: LabelLaw, beta: Tensor, shape: tuple[int, ...]) -> None:
     """Refuse data that lack the batch axes of a beta, which was probably not meant to have any."""
     batch = shape_of(beta)[:-1]

@@ -1,10 +1,12 @@
 """Putting a variable into a model, with its node ids as coords."""
 
+import inspect
 import math
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.distribution import Distribution, PartialObservedRV
 from pymc.distributions.shape_utils import convert_dims
@@ -22,9 +24,8 @@ from pymc_hidden_ising.distributions.graph_tools import (
     values_behind,
 )
 from pymc_hidden_ising.distributions.labels_rv import LabelsRV
-from pymc_hidden_ising.distributions.law import LabelLaw
 from pymc_hidden_ising.distributions.pytensor_internals import keep_missing_as_nan
-from pymc_hidden_ising.graphs.nodes import as_index, check_order
+from pymc_hidden_ising.graphs.nodes import as_index, check_labelled, check_order
 from pymc_hidden_ising.planning.plan import MAX_EXCHANGED
 
 Dims = tuple[str, ...] | None
@@ -38,38 +39,60 @@ class Ready(Distribution):
         return rv
 
 
-def read_observed(observed: Any) -> Any:
+class OnGraph(Distribution):
+    """As in PyMC, a subclass's `dist` declares the arguments that follow the name."""
+
+    def __init_subclass__(cls) -> None:
+        name = inspect.Parameter("name", inspect.Parameter.POSITIONAL_OR_KEYWORD, annotation=str)
+        others = inspect.signature(cls.dist)
+        cls.__signature__ = others.replace(parameters=[name, *others.parameters.values()])
+
+    def __new__(cls, name: Any = None, *args: Any, **kwargs: Any) -> Tensor:
+        """Every check comes before the first change to the model."""
+        model, kind = pm.Model.get_context(error_if_none=False), cls.__name__
+        if model is None or not isinstance(name, str):
+            raise TypeError(
+                f"{kind} takes a name first, inside a `with pm.Model():` block, as in "
+                f"{kind}('x', coupling, ...). Without those, use {kind}.dist(coupling, ...)."
+            )
+        try:
+            cls.__signature__.bind(name, *args, **kwargs)
+        except TypeError as error:
+            raise TypeError(f"{kind}: {error}.") from None
+        check_name(model, name)
+        observed, dims, initval = (kwargs.pop(k, None) for k in ("observed", "dims", "initval"))
+        data, dims = _read_observed(observed), convert_dims(dims)
+        if data is not None:
+            kwargs["shape"] = shape_of(data) if isinstance(data, Variable) else data.shape
+        elif kwargs.get("shape") is None and dims and set(dims) <= set(model.dim_lengths):
+            kwargs["shape"] = [model.dim_lengths[dim] for dim in dims]
+        rv = cls.dist(*args, **kwargs)
+        labels = rv if is_label_variable(rv) else rv.owner.inputs[0]
+        nodes, axis = rv.owner.op.law.couplings[0].nodes, labels.ndim - 1
+        check_labelled(observed, nodes, "observed", axis)
+        dims = _checked_dims(model, name, dims, observed, nodes, rv, axis)
+        is_chosen = labels is not rv and kwargs.get("solver", "auto") == "auto"
+        check_plan(model, name, labels, speak=is_chosen)
+        rv, data = cls._for_model(model, name, rv, data, getattr(observed, "index", None), dims)
+        if dims:
+            _add_coords(model, rv, dims, nodes, axis, is_observed=data is not None)
+        return Ready(name, rv, dims=dims, observed=data, initval=initval)
+
+
+def _read_observed(observed: Any) -> Any:
     """None, a tensor, or a float array of our own with NaN for missing values."""
-    if observed is None:
-        return None
     if isinstance(observed := as_tensor(observed), Variable):
         keep_missing_as_nan([observed])
         return observed
-    values = as_floats(observed, "observed")
-    if np.isinf(values).any():
-        position = np.argwhere(np.isinf(np.atleast_1d(values)))[0].tolist()
-        raise ValueError(
-            f"observed holds an infinite value at position {position}. Use NaN for a missing value."
-        )
-    return values.copy()
-
-
-def requested_shape(model: Model, data: Any, shape: Any, dims: Any) -> tuple[int, ...] | None:
-    """The variable's shape, as far as its data, `shape` or `dims` give one."""
-    if data is not None:
-        return shape_of(data) if isinstance(data, Variable) else data.shape
-    names = convert_dims(dims)
-    if shape is None and names and all(name in model.dim_lengths for name in names):
-        shape = [model.dim_lengths[name] for name in names]
-    return as_shape(shape)
+    return None if observed is None else as_floats(observed, "observed").copy()
 
 
 def as_shape(shape: Any) -> tuple[int, ...] | None:
     return None if shape is None else tuple(np.atleast_1d(evaluate(pt.as_tensor(shape))).tolist())
 
 
-def check_keywords(keywords: dict[str, Any]) -> None:
-    """PyMC's usual keywords pass where they ask for nothing, and are otherwise refused by name."""
+def shape_and_size(shape: Any = None, size: Any = None, **keywords: Any) -> tuple:
+    """PyMC's other keywords pass where they ask for nothing, and are otherwise refused by name."""
     reasons = {
         "transform": "labels and their data are not transformed",
         "default_transform": "labels and their data are not transformed",
@@ -81,6 +104,7 @@ def check_keywords(keywords: dict[str, Any]) -> None:
             raise TypeError(f"This distribution has no argument {keyword}=. Check its spelling.")
         if value is not None and value is not UNSET:
             raise ValueError(f"{keyword}= is not supported, because {reasons[keyword]}. Drop it.")
+    return as_shape(shape), as_shape(size)
 
 
 def is_label_variable(rv: Tensor) -> bool:
@@ -122,19 +146,16 @@ def check_exchanged(count: int) -> None:
         )
 
 
-def check_name(model: Model, name: Any) -> None:
-    if not isinstance(name, str):
-        raise TypeError(f"The first argument must be the variable's name, got {name!r}.")
+def check_name(model: Model, name: str) -> None:
     if model.name_for(name) in {*model.named_vars, *model.coords}:
         raise ValueError(f"The model already uses the name {name!r}. Choose another.")
 
 
-def checked_dims(
-    model: Model, name: str, dims: Any, observed: Any, law: LabelLaw, rv: Tensor, axis: int
+def _checked_dims(
+    model: Model, name: str, names: Dims, observed: Any, nodes: pd.Index, rv: Tensor, axis: int
 ) -> Dims:
     """Check the model's coords against the nodes. Nodes that have ids always get a named axis."""
-    check_name(model, name)
-    names, shape, coupling = convert_dims(dims), shape_of(rv), law.couplings[0]
+    shape = shape_of(rv)
     if names is not None and len(names) != rv.ndim:
         raise ValueError(f"dims must name each axis of the shape {shape}, got {names}.")
     for dim, length in zip(names or (), shape, strict=False):
@@ -146,9 +167,9 @@ def checked_dims(
     for dim in (found[axis] for found in (names, data_names) if found):
         if model.coords.get(dim) is not None:
             as_text = isinstance(model.coords[dim], _IdsAsText)
-            nodes = coupling.nodes.map(str) if as_text else coupling.nodes
-            check_order(as_index(model.coords[dim]), nodes, f"The coord {dim!r}")
-    if names is None and not coupling.nodes.equals(pd.RangeIndex(len(coupling))):
+            ids = nodes.map(str) if as_text else nodes
+            check_order(as_index(model.coords[dim]), ids, f"The coord {dim!r}")
+    if names is None and not nodes.equals(pd.RangeIndex(len(nodes))):
         prefix = model.name_for(name)
         return tuple(f"{prefix}_node" if i == axis else f"{prefix}_dim_{i}" for i in range(rv.ndim))
     return names
@@ -165,18 +186,16 @@ class _IdsAsText(tuple):
     """Coords that stand in for ids which nutpie cannot hold."""
 
 
-def register(
-    model: Model, name: str, rv: Tensor, dims: Dims, law: LabelLaw, axis: int, **options: Any
-) -> Tensor:
-    nodes, is_new = law.couplings[0].nodes, dims and dims[axis] not in model.dim_lengths
-    for position, (dim, length) in enumerate(zip(dims or (), shape_of(rv), strict=False)):
+def _add_coords(
+    model: Model, rv: Tensor, dims: tuple, nodes: pd.Index, axis: int, is_observed: bool
+) -> None:
+    node_dim, is_new = dims[axis], dims[axis] not in model.dim_lengths
+    for dim, length in zip(dims, shape_of(rv), strict=True):
         if dim not in model.dim_lengths:
-            model.add_coord(dim, nodes if position == axis else None, length=length)
-    plain = nodes.inferred_type in ("integer", "floating", "string", "datetime64")
-    if dims and not plain and model.coords[dims[axis]] is not None:
-        is_sampled = options.get("observed") is None and not rv.dtype.startswith("float")
-        if is_new and not is_sampled:
-            model.coords[dims[axis]] = _IdsAsText(map(str, nodes))
-        elif type(model.coords[dims[axis]]) is tuple:
-            model.coords[dims[axis]] = _FlatIds(model.coords[dims[axis]])
-    return Ready(name, rv, dims=dims, **options)
+            model.add_coord(dim, nodes if dim == node_dim else None, length=length)
+    if nodes.inferred_type in ("integer", "floating", "string", "datetime64"):
+        return
+    if is_new and (is_observed or rv.dtype.startswith("float")):
+        model.coords[node_dim] = _IdsAsText(map(str, nodes))
+    elif type(model.coords[node_dim]) is tuple:
+        model.coords[node_dim] = _FlatIds(model.coords[node_dim])

@@ -1,5 +1,7 @@
 """Data that change after definition, known labels, and the rest of PyMC's conventions."""
 
+import inspect
+
 import jax
 import numpy as np
 import pandas as pd
@@ -224,3 +226,29 @@ def test_the_graph_of_a_gradient_does_not_grow_with_the_states():
             )
         sizes.append(len(model.compile_dlogp(mode="FAST_COMPILE").f.maker.fgraph.apply_nodes))
     assert sizes[0] == sizes[1]
+
+
+@pytest.mark.parametrize(
+    ("kind", "others"),
+    [
+        (pmhi.Ising, {}),
+        (pmhi.Potts, {"n_states": 3}),
+        (pmhi.HiddenIsing, {"comp_dists": pm.Normal.dist([0, 1])}),
+        (pmhi.HiddenPotts, {"comp_dists": pm.Normal.dist([0, 1, 2])}),
+        (pmhi.HiddenIsingNormal, {"theta": 1.0}),
+    ],
+)
+def test_a_missing_name_model_or_argument_is_explained(kind, others):
+    remedies = rf"^{kind.__name__} takes a name first.*{kind.__name__}\.dist"
+    with pytest.raises(TypeError, match=remedies):
+        kind("x", GRAPH, 0.3, **others)
+    with pm.Model():
+        with pytest.raises(TypeError, match=remedies):
+            kind(GRAPH, 0.3, **others)
+        with pytest.raises(TypeError, match=remedies):
+            kind(coupling=GRAPH, beta=0.3, **others)
+        with pytest.raises(TypeError, match=f"^{kind.__name__}: missing.*'beta'"):
+            kind("x", GRAPH, **others)
+        named = kind(name="x", coupling=GRAPH, beta=0.3, **others)
+    assert named.type.shape == kind.dist(GRAPH, 0.3, **others).type.shape == (6,)
+    assert list(inspect.signature(kind).parameters)[:3] == ["name", "coupling", "beta"]
