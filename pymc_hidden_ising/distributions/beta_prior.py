@@ -5,9 +5,9 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.distribution import support_point
 from pytensor.graph.traversal import ancestors
-from pytensor.graph.utils import MissingInputError
 from scipy.special import softmax
 
+from pymc_hidden_ising._base.messages import logger
 from pymc_hidden_ising.distributions.graph_tools import (
     Model,
     Tensor,
@@ -16,6 +16,7 @@ from pymc_hidden_ising.distributions.graph_tools import (
     shape_of,
     substitute,
 )
+from pymc_hidden_ising.distributions.pytensor_internals import op_name
 
 _NEGLIGIBLE = 0.01  # Normal(0.3, 0.1) has an eighth of this below 0, and Normal(0.4, 0.2) twice it
 _FIRST_DRAWS = 300  # if none is negative, a share of 2% is ruled out at odds of 400 to 1
@@ -43,7 +44,8 @@ def _weighted_draw(model: Model, beta: Tensor) -> list[Tensor]:
         try:
             numpy_function([], substitute([rv], given))()
         except NotImplementedError:
-            given[rv] = pm.Cauchy.dist(0, 1, size=shape_of(rv)).astype(rv.dtype)
+            noise = pm.Cauchy.dist(0, 1, size=shape_of(as_tensor(rv))).astype(rv.dtype)
+            given[rv] = rv.type.filter_variable(noise)
             weights.append(pm.logp(rv, given[rv], warn_rvs=False))
     return substitute([beta, pt.add(0.0, 0.0, *(as_tensor(w).sum() for w in weights))], given)
 
@@ -63,9 +65,14 @@ def _share_below_zero(model: Model, beta: Tensor) -> float:
 def check_beta_prior(beta: Tensor) -> None:
     if (model := pm.Model.get_context(error_if_none=False)) is None:
         return
+    if any(v.owner and op_name(v.owner.op) == "HalfFlatRV" for v in ancestors([beta])):
+        logger.warning(
+            "An improper prior on beta can give an improper posterior, since the likelihood "
+            "flattens once all labels agree. pm.HalfNormal or pm.Uniform is safe."
+        )
     try:
         share = _share_below_zero(model.root, beta)
-    except (MissingInputError, NotImplementedError):  # a placeholder, which has no prior
+    except Exception:  # a placeholder, or a prior whose draws fail, cannot be judged
         return
     if share > _NEGLIGIBLE:
         raise ValueError(

@@ -10,6 +10,7 @@ import pytensor.tensor as pt
 from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
 from pymc.distributions.distribution import SymbolicRandomVariable
 from pymc.distributions.shape_utils import change_dist_size
+from pymc.distributions.truncated import TruncatedRV
 from pymc.logprob.abstract import MeasurableOp
 from pymc.util import check_dist_not_registered
 from pytensor.graph.basic import Constant, equal_computations
@@ -29,8 +30,13 @@ from pymc_hidden_ising.distributions.graph_tools import (
     shape_of,
     substitute,
 )
-from pymc_hidden_ising.distributions.pymc_internals import logprob_of
+from pymc_hidden_ising.distributions.pymc_internals import WRAPPERS, logprob_of
 from pymc_hidden_ising.distributions.pytensor_internals import op_name
+
+_PASS_A_LIST = (
+    "Pass a list as comp_dists, with one distribution for each state, as in "
+    "[pm.Normal.dist(mu[0]), pm.Normal.dist(mu[1])]."
+)
 
 
 def _is_distribution(variable: Any) -> bool:
@@ -128,10 +134,10 @@ def _padded_parameters(component: Tensor) -> list[Tensor]:
 
 
 def _split(batched: Tensor, n_nodes: int, is_ising: bool) -> list[Tensor]:
-    op, shape = batched.owner.op, shape_of(batched)
-    batch_shape = shape[: len(shape) - op.ndim_supp]
-    if not batch_shape or not _can_be_rebuilt(batched):
-        raise ValueError("Pass comp_dists as a list with one distribution for each state.")
+    shape = shape_of(batched)
+    batch_shape = shape[: len(shape) - batched.owner.op.ndim_supp]
+    if not batch_shape:
+        raise ValueError(_PASS_A_LIST)
     *leading, n_states = batch_shape
     is_allowed = n_states == 2 if is_ising else 2 <= n_states <= MAX_STATES
     nodes_are_last = n_states == n_nodes and not {1, n_nodes}.issuperset(leading)
@@ -139,27 +145,35 @@ def _split(batched: Tensor, n_nodes: int, is_ising: bool) -> list[Tensor]:
     if nodes_are_last or states_are_first or n_states > MAX_STATES:
         raise ValueError(
             f"A single comp_dists has the state on its last batch axis, but its shape is {shape}, "
-            f"for {n_nodes:,} nodes. Pass a list with one distribution for each state, as in "
-            "[pm.Normal.dist(mu[0]), pm.Normal.dist(mu[1])]."
+            f"for {n_nodes:,} nodes. {_PASS_A_LIST}"
         )
     if batch_shape[-2:] == (batch_shape[-1],) * 2:
         logger.warning(
             f"comp_dists has shape {shape}, and its states are read from the last batch axis, as "
             "in pm.Mixture. If each row is a state, pass a list with one distribution per row."
         )
+    return [_in_state(batched, state, batched.owner.op.ndim_supp) for state in range(n_states)]
 
-    def pick(parameter: Tensor, core_ndim: int, state: int) -> Tensor:
-        if parameter.ndim == core_ndim:
-            return parameter
-        index = state if shape_of(parameter)[-1 - core_ndim] > 1 else 0
-        return parameter[(..., index) + (slice(None),) * core_ndim]
 
-    components = []
-    for state in range(n_states):
-        pairs = zip(op.dist_params(batched.owner), op.ndims_params, strict=True)
-        parameters = [pick(parameter, core_ndim, state) for parameter, core_ndim in pairs]
-        components.append(like(batched, parameters, batch_shape[:-1]))
-    return components
+def _in_state(variable: Tensor, state: int, core_ndim: int) -> Tensor:
+    """A distribution or parameter at one index of the axis that precedes its last `core_ndim`."""
+    shape, axis = list(shape_of(variable)), variable.ndim - 1 - core_ndim
+    if axis < 0:
+        return variable
+    length = shape.pop(axis)
+    if not _is_distribution(variable) or variable.name:
+        return variable[(*[slice(None)] * axis, state if length > 1 else 0)]
+    op, size = variable.owner.op, shape[: len(shape) - variable.owner.op.ndim_supp]
+    if isinstance(op, TruncatedRV):
+        *inputs, lower, upper = variable.owner.inputs
+        parts = op.base_rv_op.make_node(*inputs).default_output(), lower, upper
+        return op.rv_op(*(_in_state(p, state, core_ndim) for p in parts), op.max_n_steps, size=size)
+    wraps_others = op_name(op) in WRAPPERS
+    if not (wraps_others or _can_be_rebuilt(variable)):
+        raise ValueError(_PASS_A_LIST)
+    pairs = zip(op.dist_params(variable.owner), op.ndims_params, strict=True)
+    parameters = [_in_state(p, state, ndim + core_ndim - op.ndim_supp) for p, ndim in pairs]
+    return op.rv_op(*parameters, size=size) if wraps_others else like(variable, parameters, size)
 
 
 def parameters_of(component: Tensor) -> list[Tensor]:
@@ -211,7 +225,7 @@ def check_custom(component: Tensor) -> None:
         # A dist= function hides the variable inside its Op, which then borrows its generator.
         rvs = model.root.basic_RVs
         rngs = {v for v in ancestors([component], rvs) if isinstance(v.type, RandomType)}
-        read += [rv.name for rv in rvs if rngs.intersection(rv.owner.inputs)]
+        read = [rv.name for rv in rvs if rngs.intersection(rv.owner.inputs)] + read
     if read:
         raise ValueError(
             f"A component's function closes over the random variable {read[0]!r}, where PyMC "

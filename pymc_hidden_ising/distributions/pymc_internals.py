@@ -19,6 +19,9 @@ from pymc_hidden_ising.distributions.wide_ops import Refused
 
 __all__ = ["change_dist_size_of", "logprob_of", "support_point_of"]  # passed on under these names
 
+#: Ops, by name, whose parameters include other distributions.
+WRAPPERS = {"CensoredRV", "MixtureRV", "_HurdleRV"}
+
 
 def name_for_printing(op: Op, name: str) -> None:
     op._print_name = (name, f"\\operatorname{{{name}}}")

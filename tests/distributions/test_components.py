@@ -55,10 +55,10 @@ CASES = {
     ),
     "truncated_other": (
         SPREAD,
-        each(lambda p: pm.Truncated.dist(pm.Logistic.dist(p, 1), lower=0)),
+        lambda p: pm.Truncated.dist(pm.Logistic.dist(p, 1), lower=0),
         lambda x, p: stats.logistic.logpdf(x, p) - stats.logistic.logsf(0, p),
     ),
-    "censored": (REAL, each(lambda p: pm.Censored.dist(pm.Normal.dist(p), 0, 3)), censored),
+    "censored": (REAL, lambda p: pm.Censored.dist(pm.Normal.dist(p), 0, 3), censored),
     "censored_below": (
         REAL,
         each(lambda p: pm.Censored.dist(pm.Normal.dist(p * OFFSETS), 0, None)),
@@ -78,14 +78,19 @@ CASES = {
         ),
         lambda x, p: np.log(0.3 * normal.pdf(x) + 0.7 * np.exp(from_zero(x, p))),
     ),
+    "mixture_batch": (
+        REAL,
+        lambda p: pm.NormalMixture.dist([0.3, 0.7], p[:, None] * np.array([1, 2]), [1, 0.5]),
+        lambda x, p: np.log(0.3 * normal.pdf(x, p) + 0.7 * normal.pdf(x, 2 * p, 0.5)),
+    ),
     "zero_inflated": (
         COUNTS,
-        each(lambda p: pm.ZeroInflatedPoisson.dist(0.8, p * OFFSETS)),
+        lambda p: pm.ZeroInflatedPoisson.dist(0.8, p * OFFSETS[:, None]),
         lambda x, p: np.log(0.8 * poisson.pmf(x, p * OFFSETS) + 0.2 * (x == 0)),
     ),
     "hurdle_counts": (
         COUNTS,
-        each(lambda p: pm.HurdlePoisson.dist(0.8, p)),
+        lambda p: pm.HurdlePoisson.dist(0.8, p),
         lambda x, p: np.log(np.where(x == 0, 0.2, 0.8 * poisson.pmf(x, p) / poisson.sf(0, p))),
     ),
     "hurdle": (
@@ -126,6 +131,7 @@ def slopes(function):
     return [(function(P + h) - function(P - h)) / 2e-5 for h in 1e-5 * np.eye(2)]
 
 
+@pytest.mark.filterwarnings("ignore:Scan return signature")  # from Truncated, on PyMC 5
 @pytest.mark.parametrize("solver", ["exact", "sample"])
 @pytest.mark.parametrize("name", CASES)
 def test_density_gradient_and_answers_match_scipy(name, solver):

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pymc as pm
+import pymc.dims
 import pytensor.tensor as pt
 import pytest
 from pymc.distributions import transforms
@@ -36,6 +37,7 @@ NEGATIVE = {
     "one_entry": lambda: pm.Normal("b", [5, 0], 1),
     "ordered": lambda: pm.Normal("b", shape=2, transform=transforms.ordered, initval=[1, 2]),
     "custom": lambda: by_logp(pm.Normal.dist(0.2, 1)),
+    "dims": lambda: pymc.dims.Flat("b"),
     "data": lambda: pm.Data("b", -0.2),
 }
 POSITIVE = {
@@ -51,6 +53,8 @@ POSITIVE = {
     "potential": by_potential,
     "observed": lambda: pm.Normal("o", observed=0.4) * pm.Beta("b", 1, 1),
     "labels": lambda: 0.2 + 0.1 * pmhi.Ising("b", CHAIN, 0.1)[0],
+    "failing_draws": lambda: pm.Gamma("b", pm.Normal("a", 1, 1), 1),
+    "dims": lambda: pymc.dims.HalfFlat("b"),
     "placeholder": pt.dscalar,
 }
 
@@ -65,6 +69,15 @@ def test_a_beta_that_reaches_below_zero_is_refused(name):
 def test_a_positive_beta_may_be_written_in_any_way(name):
     with pm.Model():
         pmhi.Ising("z", CHAIN, POSITIVE[name]())
+
+
+def test_an_improper_prior_on_beta_is_pointed_out(caplog):
+    caplog.set_level("WARNING", "pymc")
+    with pm.Model():
+        pmhi.Ising("proper", CHAIN, pm.HalfNormal("a"))
+        assert not caplog.text
+        pmhi.Ising("improper", CHAIN, pm.HalfFlat("b"))
+    assert "improper posterior" in caplog.text
 
 
 def test_negative_weights_stand_for_a_negative_beta():
