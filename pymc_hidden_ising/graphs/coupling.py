@@ -34,16 +34,16 @@ class Coupling(Weights):
         The id of each row. Defaults to a DataFrame's index, or to 0..n-1.
     """
 
+    #: Where to draw each node, by id: the columns x, y and group. The point builders set it.
+    _places: pd.DataFrame | None = None
+
     def __init__(self, weights: Any, *, nodes: Iterable[Any] | None = None) -> None:
         self._store(*matrices.read_matrix(weights, nodes))
         self._warn_if_empty()
 
     def _warn_if_empty(self) -> Coupling:
         if len(self) > 1 and not self.n_edges:
-            message = (
-                "The graph has no edges, so its labels are independent and beta has no effect."
-            )
-            warn(message, stacklevel=3)
+            warn("The graph has no edges, so its labels are independent and beta has no effect.", 3)
         return self
 
     @classmethod
@@ -56,6 +56,12 @@ class Coupling(Weights):
         """Wrap valid weights, or the one weight of a complete graph, without checks."""
         coupling = cls.__new__(cls)
         coupling._store(weights, nodes, grid_shape)
+        return coupling
+
+    def _with(self, weights: sparse.csr_array | float, nodes: pd.Index) -> Coupling:
+        """Other weights or another order, in the same grid or places."""
+        coupling = self._trusted(weights, nodes, self._grid_shape)
+        coupling._places = self._places
         return coupling
 
     @classmethod
@@ -127,9 +133,7 @@ class Coupling(Weights):
                 f"nodes leaves out {show(self._nodes[~self._nodes.isin(index)])}. Dropping a "
                 "node would cut its edges; keep it, and give it NaN in the data."
             )
-        if isinstance(self._weights, float):
-            return self._trusted(self._weights, index, self._grid_shape)
-        return self._trusted(self._weights[order][:, order], index, self._grid_shape)
+        return self._with(self.complete_weight or self._matrix()[order][:, order], index)
 
     def align(self, table: Any, on: Hashable | list | None = None) -> Any:
         """A copy of a Series or DataFrame with one row for each node, in the nodes' order.
@@ -154,7 +158,7 @@ class Coupling(Weights):
             )
         weights = np.broadcast_to(weights, first.shape)
         matrix = matrices.symmetric_matrix(first, second, weights, len(self))
-        return self._trusted(matrix, self._nodes, self._grid_shape)._warn_if_empty()
+        return self._with(matrix, self._nodes)._warn_if_empty()
 
     def normalized(self, by: str = "mean") -> Coupling:
         """Rescale so that the "mean" row sum, or the "max" one as in the paper's (5), is 1.
@@ -165,7 +169,7 @@ class Coupling(Weights):
         if not self.n_edges:
             raise ValueError("A graph with no edges cannot be normalised.")
         scale = self.max_row_sum if by == "max" else 2 * sum(self.weight_totals) / len(self)
-        return self._trusted(self._weights / scale, self._nodes, self._grid_shape)
+        return self._with(self._weights / scale, self._nodes)
 
     def diagnose(self) -> diagnostics.Diagnosis:
         """Measure the graph, and say which of the paper's estimators are valid on it."""

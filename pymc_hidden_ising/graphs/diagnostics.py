@@ -17,6 +17,7 @@ LIMITS = {
     "irregularity": (0.8, "its row sums vary too much"),
     "eigenvalue_ratio": (0.8, "it is poorly connected"),
 }
+SCALE_TOLERANCE = 0.05  # normalising by n or by n - 1 both count as the paper's scale
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,8 @@ class Diagnosis:
         The nodes without edges.
     width : int
         The width of the best elimination order found. Exact work grows as K**width.
+    scale : float
+        The effective beta for each unit of the given one: 1 on the paper's scale.
     alpha : float
         max_i Σ_j A_ij², from (10).
     sparsity : float
@@ -52,6 +55,7 @@ class Diagnosis:
     islands: pd.Index
     width: int
     is_curie_weiss: bool
+    scale: float
     alpha: float
     sparsity: float
     irregularity: float
@@ -73,7 +77,11 @@ class Diagnosis:
                 "valid, and 'mle' is optimal if the width allows it."
             )
         above = "optimal" if self.is_curie_weiss else "better than 'iid'"
-        return (
+        rescale = (
+            f"These weights make the effective beta {self.scale:.3g} times the given one, so a "
+            "beta on the paper's scale needs coupling.normalized(). With that, "
+        )
+        return rescale * (abs(self.scale - 1) > SCALE_TOLERANCE) + (
             "'iid', 'mean_field' and 'amle' are all valid. Up to an effective beta of 1, 'iid' "
             f"is optimal; above it, 'mean_field' is {above}."
         )
@@ -156,6 +164,7 @@ def diagnose(coupling: Weights) -> Diagnosis:
         islands=islands,
         width=joint_width([coupling], joint_tree([coupling], 2)),
         is_curie_weiss=(coupling.complete_weight or 0) > 0,
+        scale=coupling.effective_beta(1.0),
         problems=problems,
         **quantities,
     )

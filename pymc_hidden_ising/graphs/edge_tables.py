@@ -8,8 +8,8 @@ import pandas as pd
 from scipy import sparse
 
 from pymc_hidden_ising._base.checks import as_floats
-from pymc_hidden_ising.graphs.matrices import check_size, symmetric_matrix
-from pymc_hidden_ising.graphs.nodes import as_index, as_text, locate, node_index, show
+from pymc_hidden_ising.graphs.matrices import check_size, is_unnamed, symmetric_matrix, trimmed
+from pymc_hidden_ising.graphs.nodes import as_index, as_numbers, as_text, locate, node_index, show
 
 _END_NAMES = [("source", "target"), ("from", "to"), ("focal", "neighbor")]
 
@@ -17,9 +17,9 @@ _END_NAMES = [("source", "target"), ("from", "to"), ("focal", "neighbor")]
 def read_edgelist(
     edges: Any,
     nodes: Iterable[Any],
-    source: Hashable | None = None,
-    target: Hashable | None = None,
-    weight: Hashable | None = None,
+    source: Hashable | None,
+    target: Hashable | None,
+    weight: Hashable | None,
 ) -> tuple[sparse.csr_array, pd.Index]:
     """Read rows (a, b) or (a, b, weight). An edge that is listed twice counts once."""
     index = node_index(nodes)
@@ -49,15 +49,14 @@ def read_edgelist(
 def _as_table(edges: Any) -> pd.DataFrame:
     if isinstance(edges, str | bytes) or not isinstance(edges, Iterable):
         raise TypeError("edges must hold rows (a, b) or (a, b, weight). Read a file first.")
-    is_table = isinstance(edges, np.ndarray | pd.DataFrame | dict)
-    rows = edges if is_table else list(edges)
-    if not is_table and {2, 3} <= {len(row) for row in rows if isinstance(row, tuple | list)}:
-        rows = [(*row, None)[:3] for row in rows]  # which is then reported as a missing weight
-    table = pd.DataFrame(rows)
-    # Spreadsheets add empty rows, and empty columns without a name.
-    empty = table.isna()
-    unnamed = np.array([str(column).startswith("Unnamed") for column in table.columns], bool)
-    return table.loc[~empty.all(axis=1).to_numpy(), ~(empty.all().to_numpy() & unnamed)]
+    if not isinstance(edges, np.ndarray | pd.DataFrame | dict):
+        edges = list(edges)
+        if {2, 3} <= {len(row) for row in edges if isinstance(row, tuple | list)}:
+            edges = [(*row, None)[:3] for row in edges]  # which is reported as a missing weight
+    table = pd.DataFrame(edges)
+    kept = trimmed(table)
+    is_numbered = table.columns.equals(pd.RangeIndex(table.shape[1]))
+    return kept.set_axis(range(kept.shape[1]), axis=1) if is_numbered else kept
 
 
 def _chosen_columns(
@@ -84,14 +83,16 @@ def _chosen_columns(
     weights = [] if weight is None else [weight]
     if source is not None:
         return table[[source, target, *weights]]
-    if columns.equals(pd.RangeIndex(3)) and not weights:
-        return table
     ends = [column for column in columns if column not in weights]
-    if not columns.equals(pd.RangeIndex(len(columns))):
+    if len(ends) > 2 and is_unnamed(ends[0]) and table[ends[0]].is_unique:
+        del ends[0]  # the index that to_csv saves, so the file surely has a header
+    elif not columns.equals(pd.RangeIndex(len(columns))):
         _check_header(pd.Index(ends[:2]), nodes)
+    if not weights and list(map(str, ends)) == ["0", "1", "2"]:
+        return table[ends]
     for pair in _END_NAMES if weights else ():
         ends = [plain[name] for name in pair] if set(pair) <= set(plain) else ends
-    if len(ends) != 2 or ends[0] in ("Unnamed: 0", "index", ""):
+    if len(ends) != 2 or is_unnamed(ends[0]) or ends[0] == "index":
         raise ValueError(
             f"Cannot tell the ends and the weight among the columns {show(columns, 10)}. Name "
             "them with source=, target= and, if there is one, weight=; the others, such as row "
@@ -104,7 +105,7 @@ def _chosen_columns(
 def _check_header(names: pd.Index, nodes: pd.Index) -> None:
     # Turning a million numbers into text takes a second, and only a number could match one.
     if nodes.dtype.kind in "iuf":
-        is_node = pd.to_numeric(names.map(str), errors="coerce").isin(nodes)
+        is_node = as_numbers(names).isin(nodes)
     else:
         is_node = as_text(names).isin(as_text(nodes))
     if len(names) == 2 and is_node.all():

@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import sparse
 
 from pymc_hidden_ising._base.checks import as_floats
-from pymc_hidden_ising.graphs.nodes import are_row_numbers, locate, node_index, show
+from pymc_hidden_ising.graphs.nodes import are_row_numbers, locate, node_index, respelled, show
 
 MAX_NODES = 100_000_000
 MAX_EDGES = 100_000_000
@@ -55,6 +55,18 @@ def reverse_entries(matrix: sparse.csr_array) -> np.ndarray:
     return np.argsort(matrix.indices, kind="stable")
 
 
+def is_unnamed(column: Any) -> bool:
+    """Whether pandas made up this column's name, or it has none."""
+    return str(column).startswith("Unnamed") or not str(column).strip()
+
+
+def trimmed(table: pd.DataFrame) -> pd.DataFrame:
+    """Without the empty rows and the empty, nameless columns that spreadsheets add."""
+    empty = table.isna().to_numpy()
+    nameless = [isinstance(column, int) or is_unnamed(column) for column in table.columns]
+    return table.loc[~empty.all(axis=1), ~(empty.all(axis=0) & np.array(nameless, bool))]
+
+
 def read_matrix(weights: Any, nodes: Iterable[Any] | None) -> tuple[sparse.csr_array, pd.Index]:
     """Read a dense, sparse or labelled square matrix."""
     index = None if nodes is None else node_index(nodes)
@@ -63,12 +75,19 @@ def read_matrix(weights: Any, nodes: Iterable[Any] | None) -> tuple[sparse.csr_a
             "weights must be a matrix. For a graph object, use Coupling.from_networkx or "
             "Coupling.from_libpysal."
         )
-    if not sparse.issparse(weights) and not isinstance(weights, pd.DataFrame):
+    if isinstance(weights, pd.DataFrame):
+        weights = (
+            weights
+            if len(weights) == len(weights.columns) and not weights.index.hasnans
+            else trimmed(weights)
+        )
+    elif not sparse.issparse(weights):
         weights = as_floats(weights, "weights")
     if weights.ndim != 2 or weights.shape[0] != weights.shape[1] or weights.shape[0] == 0:
         raise ValueError(
             f"weights must be a non-empty square matrix, got shape {weights.shape}. For a list "
-            "of edges use Coupling.from_edgelist; read a labelled table with index_col=0."
+            "of edges use Coupling.from_edgelist. Read a file with index_col=0 if its rows have "
+            "ids, and with header=None if its columns have none; and check its separator."
         )
     if index is not None and len(index) != weights.shape[0]:
         raise ValueError(f"nodes has {len(index):,} ids for a matrix of {weights.shape[0]:,} rows.")
@@ -89,12 +108,17 @@ def _read_frame(frame: pd.DataFrame, nodes: pd.Index | None) -> tuple[np.ndarray
         columns = rows
     elif rows.equals(positions) and not are_row_numbers(columns):
         rows = columns
-    if nodes is None:
-        nodes = rows
-    elif rows.equals(positions) and not are_row_numbers(nodes):
-        return values[:, locate(rows, columns, "the index")], nodes
-    order = np.ix_(locate(nodes, rows, "nodes"), locate(nodes, columns, "the index"))
-    return values[order], nodes
+    columns = respelled(columns, rows)  # a file's header is always text
+    if not columns.isin(rows).all():
+        raise ValueError(
+            f"The header ({show(columns)}) and the index ({show(rows)}) must hold the same ids. "
+            "If they are in the same order, pass table.to_numpy() and nodes=."
+        )
+    values = values[:, locate(rows, columns, "the index")]
+    if nodes is None or (rows.equals(positions) and not are_row_numbers(nodes)):
+        return values, rows if nodes is None else nodes
+    order = locate(nodes, respelled(rows, nodes), "nodes")
+    return values[np.ix_(order, order)], nodes
 
 
 def _validated(matrix: sparse.csr_array, nodes: pd.Index) -> sparse.csr_array:
@@ -119,17 +143,26 @@ def _validated(matrix: sparse.csr_array, nodes: pd.Index) -> sparse.csr_array:
     excess = (abs(difference) - 1e-10 * abs(matrix)).tocoo()
     if excess.data.max() <= 0:  # symmetric but for rounding
         return (matrix + matrix.T) / 2
-    totals = matrix.sum(axis=1)
-    same_pattern = not ((matrix != 0) != (matrix.T != 0)).nnz
-    if same_pattern and np.allclose(totals[totals != 0], 1, atol=1e-3):
-        raise ValueError(
-            "The weights are row-standardised, so they are not symmetric. Use the original or "
-            "binary weights: w.transform = 'b' for a libpysal W, graph.transform('b') for a Graph."
-        )
     i, j = excess.row[excess.data.argmax()], excess.col[excess.data.argmax()]
     raise ValueError(
         f"The weights are not symmetric: ({show(nodes[[i, j]])}) has {matrix[i, j]:g}, but the "
-        f"reverse has {matrix[j, i]:g}. Make the graph undirected, for example with "
-        "(A + A.T) / 2 for a matrix, w.symmetrize() for a libpysal W, or "
+        f"reverse has {matrix[j, i]:g}. {_symmetry_remedy(matrix)}"
+    )
+
+
+def _symmetry_remedy(matrix: sparse.csr_array) -> str:
+    """Advice that keeps the weight of an edge that is given in one direction only."""
+    two_way, totals = (matrix != 0).multiply(matrix.T != 0).nnz, matrix.sum(axis=1)
+    if two_way == matrix.nnz:
+        if np.allclose(totals[totals != 0], 1, atol=1e-3):
+            return (
+                "They are row-standardised. Use the original or binary weights: "
+                "w.transform = 'b' for a libpysal W, graph.transform('b') for a Graph."
+            )
+        return "Give each edge one weight, such as (A + A.T) / 2 for an array or sparse matrix A."
+    formula = "A + A.T - A.T * (A != 0)" if two_way else "A + A.T"
+    return (
+        f"Add the missing directions, with {formula} for a NumPy or SciPy array A, "
+        "graph.to_undirected() for networkx, w.symmetrize() for a libpysal W, or "
         "graph.to_W().symmetrize() for a libpysal Graph."
     )

@@ -65,6 +65,14 @@ def as_text(ids: pd.Index) -> pd.Index:
     return pd.Index([str(id_).strip().removesuffix(".0").lstrip("0") for id_ in ids])
 
 
+def respelled(ids: pd.Index, like: pd.Index) -> pd.Index:
+    """`ids`, with those that differ from one of `like` only in type or spelling replaced by it."""
+    if ids.isin(like).all():
+        return ids
+    known = dict(zip(as_text(like), like, strict=True))
+    return as_index(map(known.get, as_text(ids), ids))
+
+
 def as_numbers(ids: pd.Index) -> pd.Index:
     """Ids as numbers, with NaN for those that do not spell one."""
     return pd.to_numeric(ids if ids.dtype.kind in "iuf" else ids.map(str), errors="coerce")

@@ -14,6 +14,7 @@ from pymc_hidden_ising.graphs.nodes import check_labelled, node_index, show
 
 _SLACK = 1 + 1e-9  # a distance that equals the limit must not be lost to rounding
 _PROBES = 1000
+_SWAPPED = [("array_col", "array_row"), ("col", "row"), ("column", "row")]
 
 
 class _Points:
@@ -27,7 +28,7 @@ class _Points:
         self.coordinates = values.reshape(n, -1)
         has_ids = isinstance(points, pd.DataFrame | pd.Series)
         self.nodes = node_index(points.index, "The index") if has_ids else pd.RangeIndex(n)
-        self.groups = np.zeros(n, int)
+        self.groups, self.group_names = np.zeros(n, int), pd.Index([0])
         if groups is not None:
             if np.shape(groups) != (n,):
                 raise ValueError(
@@ -36,7 +37,7 @@ class _Points:
                 )
             if has_ids:
                 check_labelled(groups, self.nodes, "groups")
-            self.groups = pd.factorize(pd.Series(groups))[0]
+            self.groups, self.group_names = pd.factorize(pd.Series(groups))
             if self.groups.min() < 0:
                 raise ValueError(f"groups is missing at {show(self.nodes[self.groups < 0])}.")
 
@@ -64,7 +65,11 @@ class _Points:
             )
         first, second = np.hstack(edges)
         matrix = unit_matrix(first, second, len(self.nodes))
-        return Coupling._trusted(matrix, self.nodes)._warn_if_empty()
+        coupling = Coupling._trusted(matrix, self.nodes)
+        if self.coordinates.shape[1] == 2:
+            places = pd.DataFrame(self.coordinates, self.nodes, ["x", "y"], copy=True)
+            coupling._places = places.assign(group=self.group_names[self.groups])
+        return coupling._warn_if_empty()
 
     def within(self, radius: float) -> Coupling:
         trees, n = list(self.trees()), len(self.nodes)
@@ -121,7 +126,7 @@ def hexagonal(rows: Any, columns: Any, *, groups: Any = None) -> Coupling:
     """Join the touching spots of a hexagonal array, given Visium's array_row and array_col.
 
     Along a row, columns go in steps of two. A Series' index gives the node ids, and `groups`
-    holds each spot's slide.
+    holds each spot's slide. For the square bins of Visium HD, use `within_distance`.
     """
     down, across = as_finite(rows, "rows"), as_finite(columns, "columns")
     if down.ndim != 1 or down.shape != across.shape:
@@ -129,8 +134,10 @@ def hexagonal(rows: Any, columns: Any, *, groups: Any = None) -> Coupling:
             f"rows and columns must each have one entry for every spot, got the shapes "
             f"{down.shape} and {across.shape}."
         )
+    if (getattr(rows, "name", None), getattr(columns, "name", None)) in _SWAPPED:
+        raise ValueError("rows and columns are swapped, which joins other spots. Pass rows first.")
     ids = next((v.index for v in (rows, columns) if isinstance(v, pd.Series)), None)
-    centres = np.column_stack([across / 2, down * np.sqrt(3) / 2])
+    centres = np.column_stack([across / 2, -down * np.sqrt(3) / 2])
     spots = _Points(centres if ids is None else pd.DataFrame(centres, ids), groups)
     check_labelled(columns, spots.nodes, "columns")
     parity = (down + across) % 2
@@ -138,8 +145,9 @@ def hexagonal(rows: Any, columns: Any, *, groups: Any = None) -> Coupling:
     if mixed or (down % 1).any() or (across % 1).any():
         raise ValueError(
             "rows and columns must be whole numbers whose sum is even at every spot, or odd at "
-            "every spot, as Visium's array_row and array_col are. For positions in pixels, use "
-            "within_distance; for columns in steps of one, pass 2 * columns + rows % 2."
+            "every spot, as Visium's array_row and array_col are. Visium HD's bins form a square "
+            "grid: use graphs.within_distance(table[['array_col', 'array_row']], 1). That builder "
+            "also takes positions in pixels, with a radius a little above their spacing."
         )
     if len(repeated := spots.repeated()):
         raise ValueError(

@@ -1,6 +1,5 @@
 """Graphs from networkx and libpysal."""
 
-from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
@@ -8,8 +7,7 @@ import pandas as pd
 from scipy import sparse
 
 from pymc_hidden_ising._base.checks import as_floats
-from pymc_hidden_ising.graphs.edge_tables import read_edgelist
-from pymc_hidden_ising.graphs.nodes import as_numbers, locate, node_index, show
+from pymc_hidden_ising.graphs.nodes import as_index, as_numbers, locate, node_index, show
 
 
 def _check_numbers_rise(ids: pd.Index, option: str) -> None:
@@ -20,15 +18,6 @@ def _check_numbers_rise(ids: pd.Index, option: str) -> None:
             f"match your data. Pass {option}= with every node in the order of your data, such as "
             f"{option}=table.index or {option}=range(n)."
         )
-
-
-def _merged(edges: list[tuple]) -> list[tuple]:
-    """Parallel edges as one, with their total weight. networkx lists them in one direction."""
-    totals: Counter = Counter()
-    weights = as_floats([edge[2] if edge[2:] else 1.0 for edge in edges], "weights")
-    for edge, weight in zip(edges, weights.tolist(), strict=True):
-        totals[edge[:2]] += weight
-    return [(*ends, total) for ends, total in totals.items()]
 
 
 def read_networkx(
@@ -42,15 +31,11 @@ def read_networkx(
     else:
         index = node_index(nodelist, "nodelist")
         locate(own, index, "the graph (list every node in nodelist, or take a subgraph)")
-    edges = list(graph.edges() if weight is None else graph.edges(data=weight, default=1.0))
-    if graph.is_directed():
-        one_way = next((edge for edge in graph.edges() if not graph.has_edge(*edge[::-1])), None)
-        if one_way is not None:
-            raise ValueError(
-                f"The directed graph is not symmetric: {one_way!r} has no reverse edge. "
-                "Use graph.to_undirected()."
-            )
-    return read_edgelist(_merged(edges) if graph.is_multigraph() else edges, index)
+    edges = list(graph.edges(data=weight, default=1.0))
+    ends = [locate(as_index(edge[end] for edge in edges), index, "the graph") for end in (0, 1)]
+    weights = as_floats([edge[2] for edge in edges], "weights")
+    matrix = sparse.csr_array((weights, ends), shape=(len(index),) * 2)  # parallel edges add up
+    return matrix if graph.is_directed() else matrix + matrix.T, index
 
 
 def read_libpysal(weights: Any, is_reordered: bool) -> tuple[sparse.csr_array, pd.Index]:

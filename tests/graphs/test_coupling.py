@@ -1,5 +1,6 @@
 import io
 import pickle
+import re
 
 import libpysal
 import networkx as nx
@@ -78,7 +79,7 @@ def test_row_standardised_libpysal_weights_are_refused():
         (lambda: Coupling(MATRIX, nodes=[1, 2]), "2 ids"),
         (lambda: Coupling(MATRIX, nodes=[1, 2, 2, 3]), "repeats"),
         (lambda: Coupling(MATRIX, nodes=[1, "1", 2, 3]), "only in type"),
-        (lambda: Coupling(pd.DataFrame(MATRIX, range(4), list("0123"))), "only in type"),
+        (lambda: Coupling(pd.DataFrame(MATRIX, IDS, list("wxyz"))), "same ids.*to_numpy"),
         (lambda: Coupling(nx.path_graph(3)), "from_networkx"),
         (lambda: Coupling.from_edgelist([("0", "1")], nodes=range(2)), "only in type"),
         (lambda: Coupling.from_edgelist([(0, 5)], nodes=range(2)), "Unknown ids.*5"),
@@ -137,3 +138,52 @@ def test_ids_of_any_hashable_type_survive_round_trips(ids, seed):
     assert Coupling.from_networkx(coupling.to_networkx()) == coupling
     reversed_ = coupling.reindex(ids[::-1])
     assert (reversed_.to_scipy().toarray() == coupling.to_scipy().toarray()[::-1, ::-1]).all()
+
+
+@pytest.mark.parametrize("ids", [[0, 1, 2, 3], [7, 3, 9, 1], ["01", "02", "10", "04"], IDS])
+@pytest.mark.parametrize("padding", ["", ","])
+def test_a_matrix_survives_a_csv_file(ids, padding):
+    text = pd.DataFrame(MATRIX, ids, ids).iloc[:, ::-1].to_csv(lineterminator=padding + "\n")
+    table = pd.read_csv(io.StringIO(text + ",,,,\n" * len(padding)), index_col=0)
+    np.testing.assert_array_equal(Coupling(table).to_scipy().toarray(), MATRIX)
+    assert Coupling(table, nodes=ids[::-1]) == Coupling(MATRIX, nodes=ids).reindex(ids[::-1])
+
+
+def test_the_remedies_for_a_misread_matrix_file_work():
+    labelled = pd.DataFrame(MATRIX, IDS, IDS).to_csv()
+    bare = pd.DataFrame(MATRIX).to_csv(header=False, index=False)
+    for text, name, value in [(labelled, "index_col", 0), (bare, "header", None)]:
+        with pytest.raises(ValueError, match=f"{name}={value}"):
+            Coupling(pd.read_csv(io.StringIO(text)))
+        table = pd.read_csv(io.StringIO(text), **{name: value})
+        assert Coupling(table).digest == Coupling(MATRIX).digest
+    table = pd.DataFrame(MATRIX, IDS, ["V1", "V2", "V3", "V4"])
+    assert Coupling(table.to_numpy(), nodes=table.index) == Coupling(MATRIX, nodes=IDS)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize(
+    "given",
+    [
+        np.triu(MATRIX),
+        np.tril(MATRIX),
+        MATRIX * (np.arange(4) < 2)[:, None],
+        1.5 * np.triu(MATRIX) + 0.5 * np.tril(MATRIX),
+    ],
+)
+def test_the_formula_for_an_asymmetric_matrix_keeps_its_weights(given, form):
+    with pytest.raises(ValueError, match="not symmetric") as error:
+        Coupling(form(given))
+    formula = re.search(r"(?:with|such as) (.*?) for an? ", str(error.value))[1]
+    assert Coupling(eval(formula, {"A": form(given)})) == Coupling(MATRIX)
+
+
+def test_the_remedies_for_directed_and_standardised_graphs_work():
+    graph = nx.DiGraph([(0, 1, {"weight": 3})])
+    with pytest.raises(ValueError, match=r"graph\.to_undirected\(\)"):
+        Coupling.from_networkx(graph)
+    assert Coupling.from_networkx(graph.to_undirected()).complete_weight == 3
+    weights = libpysal.weights.lat2W(3, 3)
+    weights.transform = "r"
+    weights.transform = "b"
+    assert Coupling.from_libpysal(weights) == pmhi.graphs.lattice((3, 3))

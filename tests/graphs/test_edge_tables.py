@@ -25,6 +25,10 @@ def read(text, **options):
         ("p,km,q\n2,7,5\n3,8,5\n4,9,1", {"weight": "km"}, WEIGHTED),
         ("id,p,q,km\n1,2,5,7\n2,3,5,8\n3,4,1,9", {"source": "p", "target": "q"}, PLAIN),
         ("id,From,To,weight\n1,2,5,7\n2,3,5,8\n3,4,1,9", {}, WEIGHTED),
+        (",p,q\n0,2,5\n1,3,5\n4,4,1", {}, PLAIN),
+        (",p,q,weight,\n0,2,5,7,\n1,3,5,8,\n2,4,1,9,", {}, WEIGHTED),
+        (",0,1,2\n0,2,5,7\n1,3,5,8\n2,4,1,9", {}, WEIGHTED),
+        ("p,q, \n2,5,\n3,5,\n4,1,", {}, PLAIN),
         ("1,2\n2,5\n3,5\n4,1", {"source": "1", "target": "2"}, PLAIN),
     ],
 )
@@ -107,3 +111,18 @@ def test_align_puts_a_table_in_node_order_and_names_any_mismatch():
     ]:
         with pytest.raises(ValueError, match=message):
             PLAIN.align(bad, on="id")
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("2,5,\n3,5,\n4,1,", PLAIN),
+        ("2,5,7,\n3,5,8,\n4,1,9,", WEIGHTED),
+        (",2,5,7\n,3,5,8\n,4,1,9", WEIGHTED),
+    ],
+)
+def test_a_file_without_a_header_may_have_empty_columns(text, expected):
+    with pytest.raises(ValueError, match="header=None"):
+        read(text)
+    table = pd.read_csv(io.StringIO(text), header=None)
+    assert Coupling.from_edgelist(table, nodes=NODES) == expected

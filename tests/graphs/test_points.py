@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -73,3 +75,18 @@ def test_bad_groups_are_refused(groups, message):
 def test_a_radius_that_gives_too_many_edges_is_refused(rng):
     with pytest.raises(ValueError, match="past the limit"):
         graphs.within_distance(rng.random((200_000, 2)), 0.5)
+
+
+def test_a_square_grid_is_sent_to_a_builder_that_gives_the_lattice():
+    table = pd.DataFrame(np.argwhere(np.ones((4, 5))), columns=["array_row", "array_col"])
+    with pytest.raises(ValueError, match="Visium HD") as error:
+        graphs.hexagonal(table.array_row, table.array_col)
+    remedy = re.search(r"use (graphs.*?1\))", str(error.value))[1]
+    assert eval(remedy, {"graphs": graphs, "table": table}) == graphs.lattice((4, 5))
+
+
+def test_swapped_rows_and_columns_are_refused():
+    table = pd.DataFrame({"array_row": [0, 0, 1], "array_col": [0, 2, 1]})
+    with pytest.raises(ValueError, match="swapped"):
+        graphs.hexagonal(table.array_col, table.array_row)
+    assert graphs.hexagonal(table.array_row, table.array_col).n_edges == 3
