@@ -8,13 +8,14 @@ from scipy.special import ndtri
 
 from pymc_hidden_ising._base.checks import check_choice, check_probability
 from pymc_hidden_ising._base.messages import warn
+from pymc_hidden_ising.estimators.beta_check import contradictions
 from pymc_hidden_ising.estimators.maximum_likelihood import maximise_likelihood
-from pymc_hidden_ising.estimators.objectives import minimise_iid, minimise_mean_field
+from pymc_hidden_ising.estimators.objectives import minimise_mean_field
 from pymc_hidden_ising.estimators.sample import Sample, check_dependence, read_sample
 from pymc_hidden_ising.graphs import Coupling
 from pymc_hidden_ising.graphs.diagnostics import require_mean_field
 from pymc_hidden_ising.planning.prepared import prepare
-from pymc_hidden_ising.theory.limits import covariance_matrix
+from pymc_hidden_ising.theory import limiting_covariance
 
 METHODS = ("auto", "iid", "mean_field", "amle", "mle")
 
@@ -40,7 +41,7 @@ class Estimate:
         The method that was used, never "auto".
     converged : bool
     problems : tuple of str
-        Why the standard errors cannot be trusted; empty if nothing was found.
+        Why the estimate or its errors cannot be trusted; empty if nothing was found.
     n, sigma, effective_beta
         The sample size, the noise's sd, and the beta that the paper's limits take on this
         graph; None if they do not apply to it.
@@ -91,37 +92,38 @@ def resolve_method(method: str, coupling: Coupling | None, beta: float) -> str:
         others = f"{usable}, or the exact posterior from HiddenIsingNormal,"
         require_mean_field(coupling._mean_field_problems, others)
     if method == "mle" and not prepare(coupling, 2).exact:
-        raise prepare(coupling, 2).too_wide(
-            "method='auto', or the posterior from HiddenIsingNormal"
-        )
+        raise prepare(coupling, 2).too_wide("method='auto', or HiddenIsingNormal in a model")
     return method
 
 
 def fit(
     sample: Sample, coupling: Coupling | None, beta: float, method: str, check: bool = True
 ) -> Estimate:
-    """`estimate` for checked arguments and a resolved method. `check` looks for misfit."""
+    """`estimate` for checked data. `check` looks for misfit."""
+    method = resolve_method(method, coupling, beta)
     n, effective = len(sample.x), mean_field_beta(coupling, beta)
-    solver = prepare(coupling, 2).exact if coupling and method == "mle" else None
-    if coupling and solver:
-        optimum, observed = maximise_likelihood(sample, coupling, beta, solver)
-        unbounded = np.diag(np.full(len(observed), np.inf))
-        covariance = np.linalg.inv(observed) if optimum.converged else unbounded
+    if coupling and method == "mle":
+        optimum, covariance = maximise_likelihood(sample, coupling, beta)
     else:
-        if method == "iid":
-            optimum = minimise_iid(sample)
-        else:
-            optimum = minimise_mean_field(sample, effective or 0.0, free_u=method == "mean_field")
-        covariance = covariance_matrix(optimum.theta, effective or 0.0, method)
-    sign = next((np.sign(value) for value in optimum.theta if value), 1.0)
-    problems = sample.problems(optimum.theta, effective) if check else ()
+        used = 0.0 if method == "iid" else effective or 0.0
+        optimum = minimise_mean_field(sample, used, free_u=method == "mean_field")
+        covariance = limiting_covariance(optimum.theta, used, method)
+    theta, problems = optimum.theta, []
+    if not optimum.converged:
+        problems.append("The optimiser did not converge")
+    if check:
+        found = contradictions(
+            sample, theta, coupling, beta, covariance if method == "mle" else None
+        )
+        problems += found or sample.weakness(theta, effective or 0.0)
+    sign = next((np.sign(value) for value in theta if value), 1.0)
     return Estimate(
-        theta=(sign * sample.sigma * optimum.theta).reshape(sample.theta_shape)[()],
+        theta=(sign * sample.sigma * theta).reshape(sample.theta_shape)[()],
         cov=covariance * sample.sigma**2 / n,
         u=float(sign * optimum.u) + 0.0,
         method=method,
         converged=optimum.converged,
-        problems=problems if optimum.converged else ("The optimiser did not converge", *problems),
+        problems=tuple(problems),
         n=n,
         sigma=sample.sigma,
         effective_beta=effective,
@@ -130,9 +132,7 @@ def fit(
 
 def warn_of(problems: tuple[str, ...]) -> None:
     if problems:
-        warn(
-            f"{'. '.join(problems)}. Standard errors and p-values cannot be trusted.", stacklevel=3
-        )
+        warn(f"{'. '.join(problems)}. Results that rely on this cannot be trusted.", stacklevel=3)
 
 
 def estimate(
@@ -149,7 +149,8 @@ def estimate(
     ----------
     x : array of shape (n,) or (n, d)
     coupling, beta
-        The labels' Ising law. "iid" needs neither.
+        The labels' Ising law. "iid" needs neither. beta is tested against the data, at a
+        false-alarm rate of 0.1%, on a mean-field graph and under "mle".
     method : {"auto", "iid", "mean_field", "amle", "mle"}
         "iid" minimises (2), and is valid for any labels. "mean_field" minimises M_n (13), and
         "amle" holds its u at ±m (Remark 2.4); both refuse graphs that `Coupling.diagnose`
@@ -159,7 +160,6 @@ def estimate(
         The noise's known standard deviation.
     """
     sample = read_sample(x, sigma)
-    checked_beta = check_dependence(x, coupling, beta)
-    result = fit(sample, coupling, checked_beta, resolve_method(method, coupling, checked_beta))
+    result = fit(sample, coupling, check_dependence(x, coupling, beta), method)
     warn_of(result.problems)
     return result

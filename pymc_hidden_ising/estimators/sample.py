@@ -10,7 +10,6 @@ from scipy.special import chdtri
 from pymc_hidden_ising._base.checks import check_beta, check_positive, check_sample
 from pymc_hidden_ising.graphs.coupling import Coupling, check_coupling
 from pymc_hidden_ising.graphs.nodes import check_labelled, check_length
-from pymc_hidden_ising.theory.mean_field import label_mean_variance, m_of_beta
 
 MAX_DIMENSION = 5000  # estimates hold several d × d matrices
 
@@ -46,25 +45,21 @@ class Sample:
             return False
         return self.eigenvalues[-1] < (1 + math.sqrt((d - 1) / n)) ** 2 + 3 * math.sqrt(2 / n)
 
-    def misfits(self, theta: np.ndarray, beta: float | None) -> tuple[str, ...]:
-        """Plain contradictions of the model, given an estimate and any mean-field beta.
+    def misfits(self, theta: np.ndarray) -> tuple[str, ...]:
+        """Plain contradictions of the model that hold for any labels, given an estimate.
 
         Each limit is a tolerance plus several standard errors, so that a true model passes.
         """
         (n, d), norm, found = self.x.shape, math.sqrt(theta @ theta), []
         direction = theta / norm if norm else self.eigenvectors[:, -1]
         along = self.mean @ direction
-        excess = abs(along) - norm
-        if beta is not None:  # the labels' mean is then ±m, to within about n^(-1/4)
-            spread = min(math.sqrt(label_mean_variance(beta) / n), 0.7 * n**-0.25)
-            excess = abs(abs(along) - m_of_beta(beta) * norm) - norm * (0.05 + 5 * spread)
         across = math.sqrt(max(self.mean @ self.mean - along**2, 0.0))
         weak = self.theta_is_indistinct(0.0)  # then theta's direction and length are too rough
-        if max(excess, across) > 0.05 + (5 + math.sqrt(d)) / math.sqrt(n) + weak * n**-0.25:
+        limit = 0.05 + (5 + math.sqrt(d)) / math.sqrt(n) + weak * n**-0.25
+        if max(abs(along) - norm, across) > limit:
             found.append(
                 f"The mean of x is {np.round(self.mean[:5] * self.sigma, 3).tolist()}, which "
-                "classes at ±theta do not explain. Centre x on the midpoint between the classes, "
-                "and check beta"
+                "classes at ±theta do not explain. Centre x on the midpoint between the classes"
             )
         noise = np.sqrt(abs(np.linalg.eigvalsh(self.second_moment - np.outer(theta, theta))))
         worst = noise[abs(noise - 1).argmax()]
@@ -76,14 +71,11 @@ class Sample:
             )
         return tuple(found)
 
-    def problems(self, theta: np.ndarray, beta: float | None) -> tuple[str, ...]:
-        """Why an estimate's standard errors would mean nothing."""
-        (n, d), misfits = self.x.shape, self.misfits(theta, beta)
-        if misfits or not (
-            self.theta_is_indistinct(beta or 0.0) or n * theta @ theta < chdtri(d, 0.01)
-        ):
-            return misfits
-        return ("theta cannot be told from 0, where the limiting theory does not hold",)
+    def weakness(self, theta: np.ndarray, beta: float) -> tuple[str, ...]:
+        n, d = self.x.shape
+        if self.theta_is_indistinct(beta) or n * theta @ theta < chdtri(d, 0.01):
+            return ("theta cannot be told from 0, where the limiting theory does not hold",)
+        return ()
 
 
 def read_sample(x: Any, sigma: Any, theta: np.ndarray | None = None) -> Sample:

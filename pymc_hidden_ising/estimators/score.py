@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 from scipy.special import chdtrc, ndtr
 
+from pymc_hidden_ising import theory
 from pymc_hidden_ising._base.checks import as_finite, check_theta
+from pymc_hidden_ising.estimators.beta_check import contradictions
 from pymc_hidden_ising.estimators.objectives import minimise_iid
 from pymc_hidden_ising.estimators.point import mean_field_beta, warn_of
 from pymc_hidden_ising.estimators.sample import check_dependence, read_sample
 from pymc_hidden_ising.graphs import Coupling
 from pymc_hidden_ising.solvers.convention import ISING
 from pymc_hidden_ising.solvers.curie_weiss.peak import MeanFieldSolver
-from pymc_hidden_ising.theory.limits import information_matrix
 
 
 @dataclass(frozen=True)
@@ -37,21 +38,23 @@ def score_test(
 ) -> ScoreTest:
     """Test whether `theta` is the true value.
 
-    The score is that of Theorem 2.9 on a mean-field graph above the critical point. Otherwise it
-    is that of (12), which holds its level whatever the labels' law.
+    The score is that of Theorem 2.9 on a mean-field graph above the critical point, where beta
+    is tested as in `estimate`. Otherwise it is that of (12), which holds its level for any labels.
 
     Without a `direction`, the statistic is chi-squared with d degrees of freedom. With one, it is
     standard normal, and the test is one-sided against theta + t · direction for t > 0.
     """
     null = check_theta(theta)
     sample = read_sample(x, sigma, null)
-    effective = mean_field_beta(coupling, check_dependence(x, coupling, beta)) or 0.0
+    beta = check_dependence(x, coupling, beta)
+    effective = mean_field_beta(coupling, beta) or 0.0
     null, (n, d) = null.reshape(-1) / sample.sigma, sample.x.shape
-    information = information_matrix(null, effective)
+    information = theory.information(null, effective)
     if not null.any() or np.linalg.eigvalsh(information)[0] < 1e-13:
         raise ValueError("theta must not be 0: the likelihood is not locally normal there.")
 
-    warn_of(sample.misfits(minimise_iid(sample).theta, None))
+    used = coupling if effective > 1 else None  # the other score holds its level at any beta
+    warn_of(contradictions(sample, minimise_iid(sample).theta, used, beta))
     field = sample.x @ null
     if effective > 1:  # tanh(beta·U_n + theta'x_i), with U_n from (19)
         strength = effective * ISING.strength_per_beta

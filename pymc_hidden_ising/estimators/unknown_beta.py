@@ -2,16 +2,15 @@
 
 import math
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from scipy.special import chndtr, gammaln, softmax
+from scipy.special import chndtr
 
 from pymc_hidden_ising.estimators.point import Estimate, fit, normal_quantile, warn_of
 from pymc_hidden_ising.estimators.sample import read_sample
 from pymc_hidden_ising.theory.limits import population, precisions
-from pymc_hidden_ising.theory.mean_field import beta_minus_one, label_mean_variance
+from pymc_hidden_ising.theory.mean_field import beta_minus_one, label_mean_law, label_mean_variance
 
 
 @dataclass(frozen=True)
@@ -46,19 +45,6 @@ class BetaEstimate:
         return np.array([lower if self.p_value < (1 - ci_prob) / 2 else 0.0, upper])
 
 
-@lru_cache(maxsize=8)
-def _critical_label_sums(n: int) -> tuple[np.ndarray, np.ndarray]:
-    """The exact law of |Σ z| under Curie-Weiss at beta = 1, on at most about 2,000 bins."""
-    plus = np.arange((n + 1) // 2, min(n, int(n / 2 + 3 * n**0.75)) + 1)
-    sums = 2.0 * plus - n
-    log_counts = -gammaln(plus + 1) - gammaln(n - plus + 1) + math.log(2) * (sums > 0)
-    chances = softmax(log_counts + sums**2 / (2 * n))
-    kept = chances > 1e-300
-    bins = (np.arange(len(plus)) // (len(plus) // 2000 + 1))[kept]
-    totals = np.bincount(bins, chances[kept])
-    return np.bincount(bins, (chances * sums)[kept]) / totals, totals
-
-
 def _m_standard_error(m: float, beta: float, norm: float, n: int) -> float:
     """The delta method for |mean(x)| / |theta_iid|, whose two parts are correlated."""
     law, information = population(norm, 0.0), precisions(norm, 0.0, "iid")[0]
@@ -86,8 +72,8 @@ def estimate_beta(x: Any, *, sigma: float = 1.0) -> BetaEstimate:
     null_norm = norm
     if sample.theta_is_indistinct(0.0):
         null_norm = math.sqrt(norm**2 + 2 * math.sqrt(2 / n))
-    sums, chances = _critical_label_sums(n)
-    shifts, observed = null_norm * sums / math.sqrt(n), math.sqrt(n) * length
+    means, chances = label_mean_law(n, 1.0)
+    shifts, observed = math.sqrt(n) * null_norm * means, math.sqrt(n) * length
     tails = (shifts > observed).astype(float)
     close = abs(shifts - observed) < 40 + math.sqrt(d)
     tails[close] = 1 - chndtr(observed**2, d, shifts[close] ** 2)

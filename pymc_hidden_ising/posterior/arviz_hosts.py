@@ -31,8 +31,8 @@ def read_groups(results: Results) -> dict[str, xr.Dataset]:
     raise TypeError(f"idata must be the result of pm.sample(), got {type(results).__name__}.")
 
 
-def plot_densities(posterior: xr.Dataset, ci_prob: float, n_columns: int) -> list[Any]:
-    """ArviZ's density plot of each scalar variable, with its interval. Returns the axes."""
+def plot_densities(posterior: xr.Dataset, n_columns: int) -> list[Any]:
+    """ArviZ's density plot of each scalar variable in the first colour. Returns the axes."""
     import arviz as az
 
     n_rows = -(-len(posterior.data_vars) // n_columns)
@@ -42,24 +42,20 @@ def plot_densities(posterior: xr.Dataset, ci_prob: float, n_columns: int) -> lis
         plots = az.plot_dist(
             results,
             backend="matplotlib",
-            ci_prob=ci_prob,
-            ci_kind="eti",
             col_wrap=n_columns,
             figure_kwargs={"figsize": size},
-            visuals={"point_estimate_text": False},
+            visuals=dict.fromkeys(
+                ["credible_interval", "point_estimate", "point_estimate_text"], False
+            ),
         )
         return [plots.get_viz("plot", name) for name in posterior.data_vars]
     axes = az.plot_posterior(
         results,
         backend="matplotlib",
-        hdi_prob="hide",  # it has no equal-tailed interval
+        hdi_prob="hide",
         point_estimate=None,
         grid=(n_rows, n_columns),
         figsize=size,
         textsize=11,
     )
-    axes = list(np.ravel(axes)[: len(posterior.data_vars)])
-    for axis, draws in zip(axes, posterior.data_vars.values(), strict=True):
-        axis.plot(np.quantile(draws, [0.5 - ci_prob / 2, 0.5 + ci_prob / 2]), [0, 0], color="gray")
-        axis.plot(draws.mean(), 0, "o", color="gray")
-    return axes
+    return list(np.ravel(axes)[: len(posterior.data_vars)])

@@ -5,10 +5,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from pymc_hidden_ising.estimators.point import normal_quantile
 from pymc_hidden_ising.posterior.arviz_hosts import Results, plot_densities
-from pymc_hidden_ising.reporting.comparison import Comparison, Estimates
+from pymc_hidden_ising.reporting.comparison import Estimates, compare
 
 MAX_PANELS = 40
+_ROW_HEIGHT = 0.09  # of each interval's row, as a share of the density's height
 #: Users' names are drawn as they are, even if they hold dollar signs.
 PLAIN_TEXT: Any = {"text.parse_math": False, "text.usetex": False}
 
@@ -23,35 +25,50 @@ def plot_comparison(
 ) -> Any:
     """ArviZ's posterior density of each coordinate, above each estimate and its interval.
 
-    Signs are aligned and intervals chosen as in `compare_estimates`.
+    The arguments are those of `compare_estimates`. Where the efficiency bound is known, the last
+    row is the interval that it implies, around the posterior mean.
     """
     import matplotlib.pyplot as plt
-    from matplotlib.lines import Line2D
 
-    found = Comparison.of(idata, estimates, var_name, truth, ci_prob)
-    n_panels = len(found.posterior.data_vars)
-    if n_panels > MAX_PANELS:
-        raise ValueError(f"{n_panels} coordinates are too many to plot. Use compare_estimates.")
+    table, posterior, ci_prob = compare(idata, estimates, var_name, truth, ci_prob)
+    if len(posterior) > MAX_PANELS:
+        raise ValueError(
+            f"{len(posterior)} coordinates are too many to plot. Use compare_estimates."
+        )
     with plt.rc_context(PLAIN_TEXT):
-        axes = plot_densities(found.posterior, found.ci_prob, min(n_panels, 3))
-        for i, axis in enumerate(axes):
-            height, handles = axis.get_ylim()[1], [Line2D([], [], color="C0")]
-            for row, estimate in enumerate(found.estimates.values(), start=1):
-                level, style = -0.09 * row * height, {"color": f"C{row}"}
-                axis.plot(estimate.conf_int(found.ci_prob).reshape(-1, 2)[i], [level] * 2, **style)
-                handles += axis.plot(np.ravel(estimate.theta)[i], level, marker="o", **style)
-            if found.truth is not None:
-                handles.append(axis.axvline(found.truth[i], color="black", linestyle=":"))
-            axis.set_ylim(level - 0.09 * height, height)
+        axes, entries = plot_densities(posterior, min(len(posterior), 3)), {}
+        for axis, label in zip(axes, posterior, strict=True):
+            rows, height = table.loc[label], axis.get_ylim()[1]
+            intervals = [
+                (str(name), mean, [lower, upper], {"color": f"C{row}", "marker": "o"})
+                for row, (name, mean, _, lower, upper, *_) in enumerate(rows.itertuples())
+            ]
+            centre, margin = (
+                rows["mean"].iloc[0],
+                normal_quantile(ci_prob) * rows["bound_sd"].iloc[0],
+            )
+            if np.isfinite(margin):
+                ends = [centre - margin, centre + margin]
+                intervals.append(
+                    ("efficiency bound", centre, ends, {"color": "0.4", "marker": "|"})
+                )
+            for row, (name, mean, (lower, upper), style) in enumerate(intervals, start=1):
+                level = -_ROW_HEIGHT * row * height
+                (entries[name],) = axis.plot(
+                    [lower, mean, upper], [level] * 3, markevery=[1], **style
+                )
+                if np.isinf(upper):
+                    axis.axhline(level, color=style["color"])
+            if truth is not None:
+                entries["truth"] = axis.axvline(rows["truth"].iloc[0], color="black", linestyle=":")
+            axis.set_ylim(level - _ROW_HEIGHT * height, height)
             axis.autoscale(axis="x")
             axis.locator_params(axis="x", nbins=5)
-        names = ["posterior", *map(str, found.estimates), "truth"][: len(handles)]
-        figure = axes[0].figure
+        figure, title = axes[0].figure, f"{100 * ci_prob:g}% intervals"
         figure.set_layout_engine("constrained")
-        title = f"{100 * found.ci_prob:g}% intervals"
-        figure.legend(
-            handles, names, loc="outside lower center", ncols=4, frameon=False, title=title
-        )
+        place = {"loc": "outside right center", "frameon": False, "title": title}
+        legend = figure.legend(entries.values(), entries, **place)
+        figure.set_figwidth(figure.get_figwidth() + legend.get_window_extent().width / figure.dpi)
     return figure
 
 
@@ -74,5 +91,8 @@ def plot_efficiency(study: xr.Dataset, *, coordinate: int = 0, ax: Any = None) -
             points = own["beta"] + shift, own["scaled_variance"], 2 * own["scaled_variance_mcse"]
             handles.append(ax.errorbar(*points, fmt="o", color=color, markersize=4))
         ax.set(xlabel="beta", ylabel="n · variance (lines: limits)")
-        ax.legend(handles, list(map(str, methods)), loc="lower left", frameon=False)
+        legend = ax.legend(handles, map(str, methods), loc="upper center", ncols=3, frameon=False)
+        # Raise the top until the legend has a strip of its own.
+        (low, high), share = ax.get_ylim(), legend.get_window_extent().height / ax.bbox.height
+        ax.set_ylim(low, low + (high - low) / max(0.97 - share, 0.3))
     return ax.figure

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pymc_hidden_ising.estimators.point import fit, resolve_method
+from pymc_hidden_ising.estimators.point import fit
 from pymc_hidden_ising.estimators.posterior_mean import summarise_posterior
 from pymc_hidden_ising.estimators.sample import Sample
 from pymc_hidden_ising.estimators.simulation import simulations
@@ -36,9 +36,7 @@ class Design:
             return method(x.copy(), self.coupling, beta)
         if method == "posterior":
             return summarise_posterior(sample, self.coupling, beta, np.random.default_rng(seed))
-        return fit(
-            sample, self.coupling, beta, resolve_method(method, self.coupling, beta), check=False
-        )
+        return fit(sample, self.coupling, beta, method, check=False)
 
     def score(self, result: Any) -> tuple[np.ndarray, Any]:
         """The error and the coverage, against whichever of ±theta is nearer."""

@@ -1,7 +1,7 @@
 """Simulation studies of the estimators against their limits."""
 
 from collections.abc import Mapping, Sequence
-from concurrent.futures import Executor, as_completed
+from concurrent.futures import Executor
 from typing import Any
 
 import numpy as np
@@ -18,13 +18,14 @@ from pymc_hidden_ising._base.checks import (
     check_theta,
 )
 from pymc_hidden_ising._base.messages import progress_bar, warn
-from pymc_hidden_ising.estimators.point import METHODS, mean_field_beta, resolve_method
+from pymc_hidden_ising.estimators.beta_check import scale_problems
+from pymc_hidden_ising.estimators.point import METHODS, mean_field_beta, resolve_method, warn_of
 from pymc_hidden_ising.graphs.coupling import Coupling, check_coupling
-from pymc_hidden_ising.reporting.replicates import Design, Method, Outcome, run_batch
-from pymc_hidden_ising.theory import pairs_covariance
-from pymc_hidden_ising.theory.limits import covariance_matrix
+from pymc_hidden_ising.reporting.replicates import Design, Method, run_batch
+from pymc_hidden_ising.theory import limiting_covariance, pairs_covariance
 
 MAX_RESULTS = 10**8
+_DIMS = ("beta", "estimator", "coordinate")
 
 
 def _named_methods(methods: Any, coupling: Coupling) -> dict[str, Method]:
@@ -36,50 +37,26 @@ def _named_methods(methods: Any, coupling: Coupling) -> dict[str, Method]:
     if not methods:
         raise ValueError("methods must name at least one estimator.")
     for method in methods.values():
-        if (
-            not callable(method)
-            and check_choice(method, "method", (*METHODS, "posterior")) in METHODS
-        ):
-            resolve_method(method, coupling, 1.0)
+        if not callable(method) and method != "posterior":
+            resolve_method(check_choice(method, "method", (*METHODS, "posterior")), coupling, 1.0)
     return dict(methods)
 
 
 def _limit(design: Design, method: Method, beta: float) -> np.ndarray:
-    """The limiting variance of each coordinate, or NaN where the theory has none."""
+    """The limit of n times the covariance in units of sigma, or NaN where the theory has none."""
     coupling, theta = design.coupling, design.theta / design.sigma
-    effective, covariance = mean_field_beta(coupling, beta), np.full((theta.size,) * 2, np.nan)
     if isinstance(method, str):
         method = "mle" if method == "posterior" else resolve_method(method, coupling, beta)
         if method == "iid" or beta == 0:
-            covariance = covariance_matrix(theta, 0.0, "iid")
-        elif effective is not None:
-            covariance = covariance_matrix(
-                theta, effective, "amle" if method == "amle" else "mean_field"
+            return limiting_covariance(theta, 0.0, "iid")
+        if (effective := mean_field_beta(coupling, beta)) is not None:
+            return limiting_covariance(
+                theta, effective, "mean_field" if method == "mle" else method
             )
-        elif 2 * coupling.n_edges == len(coupling) and np.isclose(
-            coupling.mean_row_sum, coupling.max_row_sum
-        ):
-            covariance = pairs_covariance(theta, beta * coupling.max_row_sum)
-    return design.sigma**2 * np.diag(covariance)
-
-
-def _run(design: Design, jobs: list[tuple], executor: Executor | None, show: bool) -> list[Outcome]:
-    with progress_bar("Efficiency study", sum(job[1] for job in jobs), show) as advance:
-        if executor is None:
-            outcomes = []
-            for job in jobs:
-                outcomes.append(run_batch(design, *job))
-                advance(job[1])
-            return outcomes
-        futures = {executor.submit(run_batch, design, *job): job[1] for job in jobs}
-        try:
-            for future in as_completed(futures):
-                future.result()
-                advance(futures[future])
-        finally:
-            for future in futures:
-                future.cancel()
-        return [future.result() for future in futures]
+        is_even = np.isclose(coupling.mean_row_sum, coupling.max_row_sum)
+        if is_even and 2 * coupling.n_edges == len(coupling):
+            return pairs_covariance(theta, beta * coupling.max_row_sum)
+    return np.full((theta.size,) * 2, np.nan)
 
 
 def _summaries(errors: xr.DataArray, covered: xr.DataArray, n: int) -> dict[str, xr.DataArray]:
@@ -134,50 +111,44 @@ def efficiency_study(
         (n times the variance) and `coverage`, each with its Monte Carlo error as `<name>_mcse`;
         `limiting_variance`; and `n_failed`, the fits that the other figures leave out.
     """
-    named = _named_methods(methods, check_coupling(coupling))
-    design = Design(
-        coupling,
-        check_theta(theta),
-        check_positive(sigma, "sigma"),
-        named,
-        check_probability(ci_prob, "ci_prob"),
-    )
+    named, theta = _named_methods(methods, check_coupling(coupling)), check_theta(theta)
+    sigma, ci_prob = check_positive(sigma, "sigma"), check_probability(ci_prob, "ci_prob")
+    design, n = Design(coupling, theta, sigma, named, ci_prob), len(coupling)
     betas = [check_beta(beta) for beta in as_finite(betas, "betas").reshape(-1)]
     check_count(len(betas), "The number of betas")
-    per_replicate = len(betas) * len(named) * design.theta.size
+    per_replicate = len(betas) * len(named) * theta.size
     replicates = check_count(replicates, "replicates", 2, MAX_RESULTS // per_replicate)
     if executor is not None and not isinstance(executor, Executor):
         raise TypeError(
             "executor must be a concurrent.futures.Executor, such as client.get_executor()."
         )
 
+    warn_of(scale_problems(coupling, max(betas)))
+
     # Batches and their seeds depend on the problem alone, never on who runs them.
-    batch = int(np.clip(200_000 // len(coupling), 1, 10 if "posterior" in named.values() else 100))
+    batch = int(np.clip(200_000 // n, 1, 10 if "posterior" in named.values() else 100))
     sizes = np.diff([*range(0, replicates, batch), replicates]).tolist()
     root = np.random.SeedSequence(int(np.random.default_rng(random_seed).integers(2**63)))
     jobs = [(beta, size, root.spawn(1)[0]) for beta in betas for size in sizes]
-    outcomes = _run(design, jobs, executor, progressbar)
+    run = map if executor is None else executor.map
+    outcomes = []
+    with progress_bar("Efficiency study", len(jobs), progressbar) as advance:
+        for outcome in run(run_batch, [design] * len(jobs), *zip(*jobs, strict=True)):
+            outcomes.append(outcome)
+            advance()
 
-    def gather(parts: list[np.ndarray]) -> xr.DataArray:
+    def gather(parts: tuple[np.ndarray, ...]) -> xr.DataArray:
         values = np.concatenate(parts, axis=1).reshape(len(named), len(betas), replicates, -1)
-        return xr.DataArray(
-            values.swapaxes(0, 1), dims=("beta", "estimator", "replicate", "coordinate")
-        )
+        return xr.DataArray(values.swapaxes(0, 1), dims=(*_DIMS[:2], "replicate", _DIMS[2]))
 
-    errors, covered = gather([o.errors for o in outcomes]), gather([o.covered for o in outcomes])
-    limits = [[_limit(design, method, beta) for method in named.values()] for beta in betas]
+    errors, covered, reasons = zip(*outcomes, strict=True)
+    limits = [[sigma**2 * np.diag(_limit(design, m, b)) for m in named.values()] for b in betas]
     study = xr.Dataset(
-        _summaries(errors, covered, len(coupling))
-        | {"limiting_variance": (("beta", "estimator", "coordinate"), limits)},
-        {"beta": betas, "estimator": list(named), "coordinate": np.arange(design.theta.size)},
-        {
-            "n": len(coupling),
-            "replicates": replicates,
-            "ci_prob": design.ci_prob,
-            "theta": design.theta.reshape(-1).tolist(),
-        },
+        _summaries(gather(errors), gather(covered), n) | {"limiting_variance": (_DIMS, limits)},
+        {"beta": betas, "estimator": list(named), "coordinate": np.arange(theta.size)},
+        {"n": n, "replicates": replicates, "ci_prob": ci_prob, "theta": theta.ravel().tolist()},
     )
-    failures = [failure for outcome in outcomes for failure in outcome.failures]
+    failures = [failure for batch_reasons in reasons for failure in batch_reasons]
     if failures:
         warn(f"{len(failures):,} fits failed and are left out (n_failed). The first: {failures[0]}")
-    return study if design.theta.ndim else study.squeeze("coordinate", drop=True)
+    return study if theta.ndim else study.squeeze("coordinate", drop=True)

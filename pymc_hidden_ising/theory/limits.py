@@ -84,19 +84,10 @@ def inverse_matrix(theta: np.ndarray, along: float, across: float) -> np.ndarray
     return axial_matrix(theta, 1 / along, 1 / across)
 
 
-def information_matrix(theta: np.ndarray, beta: float) -> np.ndarray:
-    """`information` for checked arguments."""
-    return axial_matrix(theta, *precisions(float(np.linalg.norm(theta)), beta, "mean_field"))
-
-
-def covariance_matrix(theta: np.ndarray, beta: float, method: str) -> np.ndarray:
-    """`limiting_covariance` for checked arguments."""
-    return inverse_matrix(theta, *precisions(float(np.linalg.norm(theta)), beta, method))
-
-
 def information(theta: Any, beta: float) -> np.ndarray:
     """I_beta(theta) of Definition 2.3, of shape (d, d). For beta <= 1 it is I_0(theta)."""
-    return information_matrix(check_theta(theta), check_beta(beta))
+    theta, beta = check_theta(theta), check_beta(beta)
+    return axial_matrix(theta, *precisions(float(np.linalg.norm(theta)), beta, "mean_field"))
 
 
 def limiting_covariance(theta: Any, beta: float, method: str) -> np.ndarray:
@@ -105,6 +96,9 @@ def limiting_covariance(theta: Any, beta: float, method: str) -> np.ndarray:
     `method` is "iid" (Theorem 2.2), "mean_field" (Theorem 2.8), "amle" (Remark 2.4), or
     "unknown_beta": the efficiency bound when beta has to be estimated too.
     """
-    return covariance_matrix(
-        check_theta(theta), check_beta(beta), check_choice(method, "method", METHODS)
+    theta, beta, method = (
+        check_theta(theta),
+        check_beta(beta),
+        check_choice(method, "method", METHODS),
     )
+    return inverse_matrix(theta, *precisions(float(np.linalg.norm(theta)), beta, method))

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from scipy.optimize import brentq
+from scipy.special import gammaln, softmax
 
 from pymc_hidden_ising._base.checks import (
     as_finite,
@@ -42,12 +43,22 @@ def magnetization(beta: Any) -> Any:
 
 def label_mean_variance(beta: float) -> float:
     """C(beta) = (1 - m²) / (1 - beta·(1 - m²)): n times the variance of the labels' mean."""
+    if beta == 1:
+        return math.inf
     m = m_of_beta(beta)
-    return (
-        math.inf
-        if beta == 1
-        else (1 - m * m) / (1 - beta * (1 - m * m) if beta > 2 else beta * m * m - (beta - 1))
-    )
+    return (1 - m * m) / (1 - beta * (1 - m * m) if beta > 2 else beta * m * m - (beta - 1))
+
+
+@lru_cache(maxsize=32)
+def label_mean_law(n: int, beta: float) -> tuple[np.ndarray, np.ndarray]:
+    """Values of |mean(z)| under Curie-Weiss, at most about 1,000, and their exact probabilities."""
+    # Twelve sds, which are of order n^(-1/4) at most, and room for a few stray labels.
+    reach = min(12 * math.sqrt(label_mean_variance(beta) / n), 6 * n**-0.25) + 40 / n
+    low, high = (n * (1 + np.clip(m_of_beta(beta) + side * reach, 0, 1)) / 2 for side in (-1, 1))
+    plus = np.arange(math.floor(high), math.ceil(low) - 1, -1 - int(high - low) // 1000)
+    means = 2 * plus / n - 1
+    log_counts = -gammaln(plus + 1) - gammaln(n - plus + 1) + math.log(2) * (means > 0)
+    return means, softmax(log_counts + n * beta * means**2 / 2)
 
 
 def mean_field_objective(u: float, theta: Any, x: Any, beta: float) -> float:

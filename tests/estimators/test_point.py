@@ -102,13 +102,15 @@ def test_data_that_contradict_the_model_are_reported(distort, message):
         assert pmhi.estimate(x, coupling, 1.5).problems
 
 
+@ignore_misfit
 @pytest.mark.parametrize(("n", "d"), [(100, 1), (300, 20), (5000, 3)])
 @pytest.mark.parametrize("beta", [0, 1, 1.05, 2])
 def test_data_from_the_model_are_not_reported(n, d, beta, rng):
     coupling = graphs.curie_weiss(n)
     for _ in range(30):
         x = pmhi.simulate(coupling, beta, np.full(d, 1.8 / d**0.5), random_seed=rng).x
-        assert not pmhi.estimate(x, coupling, beta).problems
+        problems = pmhi.estimate(x, coupling, beta).problems
+        assert all("false-alarm rate" in problem for problem in problems)  # which has its own test
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,7 @@ def data_sets(coupling, beta, theta, rng, count=REPLICATES):
     ("coupling", "beta"),
     [(graphs.curie_weiss(1000), 0.5), (graphs.curie_weiss(1000), 1.5), (graphs.chain(1000), 1.5)],
 )
+@pytest.mark.filterwarnings("ignore:The data contradict beta")
 @pytest.mark.parametrize("direction", [None, [1, 1]])
 def test_the_score_test_holds_its_level_and_has_power(coupling, beta, direction, rng):
     def p_values(truth, count):

@@ -1,10 +1,9 @@
 import arviz as az
-import geopandas
-import networkx as nx
 import numpy as np
 import pandas as pd
 import pytest
-from shapely import box
+import xarray as xr
+from matplotlib.colors import to_hex
 
 import pymc_hidden_ising as pmhi
 from tests.cases import posterior_from
@@ -49,6 +48,7 @@ def test_the_plot_shows_each_estimate_and_keeps_names_as_text():
     assert [text.get_text() for text in figure.legends[0].get_texts()] == [
         "posterior",
         name,
+        "efficiency bound",
         "truth",
     ]
     drawn = np.concatenate([np.ravel(line.get_xdata()) for line in figure.axes[1].lines])
@@ -63,56 +63,52 @@ def test_mismatched_estimates_are_refused():
         pmhi.compare_estimates(mirrored(), ESTIMATES * 2)
 
 
-def probabilities(index):
-    high = np.linspace(0.1, 0.9, len(index))
-    return pd.DataFrame({-1: 1 - high, 1: high}, index)
+def test_stored_estimates_give_the_same_table_and_can_be_plotted(tmp_path):
+    estimates = {"z": ESTIMATES[0], "a": ESTIMATES[1]}
+    idata = posterior_from(theta=THETA, other=THETA[..., 1])
+    pmhi.add_estimates(idata, {"z": ESTIMATES[1]})
+    pmhi.add_estimates(idata, pmhi.estimate(X[:, 1]), var_name="other")
+    pmhi.add_estimates(idata, estimates).to_netcdf(tmp_path / "fit.nc")
+    stored = az.from_netcdf(tmp_path / "fit.nc")["estimates"]
+    for truth in (None, [0, -0.8]):
+        tables = (pmhi.compare_estimates(idata, e, truth=truth) for e in (stored, estimates))
+        pd.testing.assert_frame_equal(*tables)
+    other = pmhi.compare_estimates(idata, stored, var_name="other").loc["other"]
+    assert other.index.tolist() == ["posterior", "iid"]
+    assert len(pmhi.plot_comparison(idata, stored).axes) == 2
+    with pytest.raises(ValueError, match="No estimates"):
+        pmhi.compare_estimates(idata, idata["posterior"])
 
 
-def test_a_masked_lattice_is_drawn_in_place():
-    mask = np.array([[1, 0, 1], [1, 1, 0]], bool)
-    lattice = pmhi.graphs.lattice((2, 3), mask=mask)
-    table = probabilities(lattice.nodes)
-    image = pmhi.plot_labels(table.iloc[::-1], lattice).axes[0].images[0].get_array()
-    np.testing.assert_array_equal(image.mask, ~mask)
-    np.testing.assert_array_equal(image[mask], table[1])
+def test_a_replaced_estimate_leaves_nothing_behind():
+    idata = pmhi.add_estimates(pmhi.add_estimates(mirrored(), ESTIMATES[0]), pmhi.estimate(X))
+    assert pmhi.compare_estimates(idata, idata["estimates"])["bound_sd"].isna().all()
 
 
-def test_networks_and_maps_are_matched_by_id():
-    table = probabilities(list("abc"))
-    axes = pmhi.plot_labels(table, nx.path_graph("cab")).axes[0]
-    np.testing.assert_array_equal(axes.collections[-1].get_array(), table[1][list("cab")])
-    areas = geopandas.GeoDataFrame(
-        geometry=[box(i, 0, i + 1, 1) for i in range(3)], index=list("bca")
+def test_a_group_without_its_design_is_compared_too():
+    group = pmhi.add_estimates(mirrored(), ESTIMATES)["estimates"]
+    old = xr.Dataset(
+        {f"theta{end}": group[f"theta{end}"] for end in ("", "_se", "_cov", "_u", "_converged")}
     )
-    axes = pmhi.plot_labels(table, areas, state=-1).axes[0]
-    np.testing.assert_array_equal(axes.collections[0].get_array(), table[-1][list("bca")])
-    with pytest.raises(ValueError, match="set_index"):
-        pmhi.plot_labels(table, areas.reset_index())
+    tables = (pmhi.compare_estimates(mirrored(), e) for e in (old, ESTIMATES))
+    pd.testing.assert_frame_equal(*tables)
+    pmhi.plot_comparison(mirrored(), old.assign(theta_se=old["theta_se"] * np.inf)).canvas.draw()
 
 
-def test_a_volume_is_drawn_in_slices():
-    volume = pmhi.graphs.lattice((3, 4, 9), by_axis=True)
-    table = probabilities(volume[0].nodes)
-    assert sum(bool(axes.images) for axes in pmhi.plot_labels(table, volume).axes) == 6
-    axes = pmhi.plot_labels(table, volume, slices=2, axis=0).axes[0]
-    np.testing.assert_array_equal(
-        axes.images[0].get_array(), table[1].to_numpy().reshape(3, 4, 9)[2]
-    )
-    with pytest.raises(ValueError, match="slices must name"):
-        pmhi.plot_labels(table, volume, slices=[9])
-
-
-def test_a_panel_on_points_gets_a_picture_for_each_period():
-    table = probabilities(pd.MultiIndex.from_product([["$1990", "$2000$"], list("abc")]))
-    points = pd.DataFrame({"x": [0, 1, 2], "y": 0}, list("cab"))
-    figure = pmhi.plot_labels(table, points, uncertainty=True)
-    for axes, period in zip(figure.axes, table.index.levels[0], strict=False):
-        assert (axes.get_title(), axes.title.get_parse_math()) == (period, False)
+def test_each_legend_entry_has_the_colour_of_its_interval():
+    figure = pmhi.plot_comparison(mirrored(), ESTIMATES, ci_prob=0.95)
+    table = pmhi.compare_estimates(mirrored(), ESTIMATES, ci_prob=0.95).loc["theta[1]"]
+    expected = {name: [row.eti95_lb, row.eti95_ub] for name, row in table.iterrows()}
+    centre, bound = table.loc["posterior", ["mean", "bound_sd"]]
+    expected["efficiency bound"] = centre + 1.959964 * bound * np.array([-1, 1])
+    figure.canvas.draw()
+    legend, (density, *lines) = figure.legends[0], figure.axes[1].lines
+    by_colour = {to_hex(line.get_color()): line.get_xdata()[::2] for line in lines}
+    for text, handle in zip(legend.get_texts(), legend.legend_handles, strict=True):
         np.testing.assert_allclose(
-            axes.collections[0].get_array(), table.loc[period].min(axis=1)[list("cab")]
+            by_colour[to_hex(handle.get_color())], expected.pop(text.get_text())
         )
-
-
-def test_a_labelling_is_drawn_with_a_colour_for_each_state():
-    image = pmhi.plot_labels(pd.Series([-1, 1, 1, -1]), (2, 2)).axes[0].images[0]
-    assert (image.get_array().tolist(), image.cmap.N) == ([[0, 1], [1, 0]], 2)
+    assert not expected
+    assert to_hex(density.get_color()) == to_hex(legend.legend_handles[0].get_color())
+    box = legend.get_window_extent()
+    assert figure.axes[1].bbox.x1 < box.x0 < box.x1 <= figure.bbox.x1

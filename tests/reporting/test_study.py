@@ -124,3 +124,11 @@ def test_the_plot_draws_points_over_limits():
 def test_an_invalid_method_is_refused_before_any_work():
     with pytest.raises(ValueError, match="too sparse"):
         study(graphs.chain(100), [0.5], 1.0, ["mean_field"], 10)
+
+
+def test_the_legend_lies_above_the_results():
+    found = study(graphs.curie_weiss(200), [0.5, 1.5], 1.0, ["iid", "amle", "mle", "auto"], 10)
+    figure = pmhi.plot_efficiency(found)
+    figure.canvas.draw()
+    ax = figure.axes[0]
+    assert ax.dataLim.transformed(ax.transData).y1 < ax.get_legend().get_window_extent().y0
