@@ -25,11 +25,13 @@ def read_edgelist(
     index = node_index(nodes)
     table = _chosen_columns(_as_table(edges), index, source, target, weight)
     check_size(len(index), len(table) / 2)
-    blank = table.isna().any(axis=1).to_numpy()
+    blank = table.isna().to_numpy()
     if blank.any():
+        row, column = np.argwhere(blank)[0]
+        where = "every row" if blank[:, column].all() else f"row {row}"
         raise ValueError(
-            f"Row {blank.argmax()} of edges has a missing value. Give every edge two ends, "
-            "and give a weight to every edge or to none."
+            f"The column {table.columns[column]!r} of edges is missing in {where}. Give every edge "
+            "two ends, and give every edge a weight or drop that column."
         )
     a, b = (locate(as_index(table.iloc[:, column]), index, "edges") for column in (0, 1))
     weights = as_floats(table.iloc[:, 2], "weights") if table.shape[1] == 3 else np.ones(len(a))

@@ -62,7 +62,7 @@ def is_unnamed(column: Any) -> bool:
 
 def trimmed(table: pd.DataFrame) -> pd.DataFrame:
     """Without the empty rows and the empty, nameless columns that spreadsheets add."""
-    empty = table.isna().to_numpy()
+    empty = table.isna().to_numpy(bool)
     nameless = [isinstance(column, int) or is_unnamed(column) for column in table.columns]
     return table.loc[~empty.all(axis=1), ~(empty.all(axis=0) & np.array(nameless, bool))]
 
@@ -76,11 +76,9 @@ def read_matrix(weights: Any, nodes: Iterable[Any] | None) -> tuple[sparse.csr_a
             "Coupling.from_libpysal."
         )
     if isinstance(weights, pd.DataFrame):
-        weights = (
-            weights
-            if len(weights) == len(weights.columns) and not weights.index.hasnans
-            else trimmed(weights)
-        )
+        if weights.shape[0] != weights.shape[1] or weights.index.hasnans:
+            kept = trimmed(weights)
+            weights = kept if 0 < len(kept) == len(kept.columns) else weights
     elif not sparse.issparse(weights):
         weights = as_floats(weights, "weights")
     if weights.ndim != 2 or weights.shape[0] != weights.shape[1] or weights.shape[0] == 0:

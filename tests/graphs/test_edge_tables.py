@@ -126,3 +126,10 @@ def test_a_file_without_a_header_may_have_empty_columns(text, expected):
         read(text)
     table = pd.read_csv(io.StringIO(text), header=None)
     assert Coupling.from_edgelist(table, nodes=NODES) == expected
+
+
+def test_an_empty_weight_column_is_named_and_can_be_dropped():
+    table = pd.read_csv(io.StringIO("p,q,weight\n2,5,\n3,5,\n4,1,"))
+    with pytest.raises(ValueError, match=r"'weight' of edges is missing in every row.*drop"):
+        Coupling.from_edgelist(table, nodes=NODES)
+    assert Coupling.from_edgelist(table.drop(columns="weight"), nodes=NODES) == PLAIN
