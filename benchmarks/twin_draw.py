@@ -180,8 +180,9 @@ def draw_twin(rng):
     )
 
     layers, truth = [layer], quantities.truth
-    if truth["beta"].ndim == truth["sigma"].ndim == 0 and has_data and rng.random() < 0.15:
-        shares_components = style != "known" and (not has_unknown_beta or rng.random() < 0.4)
+    can_share = truth["beta"].ndim == truth["sigma"].ndim == 0 and has_data
+    if can_share and rng.random() < (0.25 if has_unknown_beta else 0.1):
+        shares_components = style != "known" and (not has_unknown_beta or rng.random() < 0.3)
         layers.append(_companion(rng, layer, quantities, shares_components))
         words.append(f"a chain shares {'components' if shares_components else 'beta'}")
     if has_data and not is_wide and known_share:

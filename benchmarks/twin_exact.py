@@ -9,13 +9,13 @@ from scipy.special import gammaln, logsumexp, softmax
 
 from benchmarks.twin_density import Density
 
-#: The judge's own error is then 0.025 sd in a mean, and at most 0.013 in a probability.
-MIN_EFFECTIVE = 1600
+#: The judge's own error is then about 0.02 sd in a mean, and under 0.01 in a probability.
+MIN_EFFECTIVE = 3000
 #: No point may hold more of the weight: one that does hints at a region that the proposal misses.
-MAX_WEIGHT = 0.004
+MAX_WEIGHT = 0.003
 MAX_PINNING_ERROR = 1e-6
-BATCH, MAX_BATCHES, MAX_ATTEMPTS = 500, 16, 4
-MAX_MODES, ADAPTIVE_ROUNDS, EM_STEPS = 12, 2, 4
+BATCH, MAX_BATCHES, MAX_ATTEMPTS = 500, 24, 4
+MAX_MODES, ADAPTIVE_ROUNDS, EM_STEPS = 12, 3, 4
 NEGLIGIBLE = 15.0  # nats of mass below the best mode
 TAIL_NU = 6.0  # of the proposal's Student components
 DEFENSIVE_SHARE = 0.15

@@ -2,6 +2,7 @@
 
 python -m benchmarks.twins 0 200 --jobs 2    # seeds 0 to 199
 python -m benchmarks.twins 17                # one seed, with details
+python -m benchmarks.twins 0 20 --narrow     # a check of the judge, by the exact solver
 
 Each seed draws a model on a graph that is too wide to sum out, with a narrow twin that gives the
 exact answer. The default sampler is then right, loud (it refuses, warns or visibly fails to mix)
@@ -116,8 +117,15 @@ def _alarms(caught):
     ]
 
 
+def _well_started(twin, exact):
+    """Options that start each chain in the heaviest mode."""
+    start = twin.values(exact.modes[0].mean(axis=0))
+    return {"initvals": {p.name: start[p.name] for p in twin.parameters}, "init": "adapt_diag"}
+
+
 @threadpool_limits.wrap(1)
-def judge(seed, cache=None):
+def judge(seed, cache=None, narrow=False):
+    """With `narrow`, the exact solver on the narrow graph is judged in place of the sampler."""
     seconds, clock = {}, [time.perf_counter()]
 
     def lap(stage):
@@ -126,18 +134,19 @@ def judge(seed, cache=None):
 
     twin, exact, redraws = twin_with_answer(seed, cache)
     lap("exact")
-    description = twin.description
+    description, first = twin.description, twin.layers[0]
+    options = _well_started(twin, exact) if narrow else {}
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         try:
-            model = build_model(twin)
-            plan = pmhi.plan(model=model, var_name=twin.layers[0].name)
+            model = build_model(twin, narrow)
+            plan = pmhi.plan(model=model, var_name=first.name)
             description += f" [{plan.prior}]"
-            assert plan.labels == ("observed" if twin.layers[0].form == "observed" else "sample")
+            assert narrow or plan.labels == ("observed" if first.form == "observed" else "sample")
             lap("build")
             idata = pm.sample(
                 chains=2, cores=1, random_seed=seed, progressbar=False, model=model,
-                compute_convergence_checks=False,
+                compute_convergence_checks=False, **options,
             )  # fmt: skip
             lap("sample")
             tables = label_tables(twin, idata, model)
@@ -162,13 +171,13 @@ def _silence_logs():
     logging.disable(logging.WARNING)
 
 
-def _outcomes(seeds, jobs, cache):
+def _outcomes(seeds, jobs, run):
     if jobs == 1:
         _silence_logs()
-        yield from map(partial(judge, cache=cache), seeds)
+        yield from map(run, seeds)
         return
     with ProcessPoolExecutor(jobs, initializer=_silence_logs) as pool:
-        for future in as_completed([pool.submit(judge, seed, cache) for seed in seeds]):
+        for future in as_completed([pool.submit(run, seed) for seed in seeds]):
             yield future.result()
 
 
@@ -181,13 +190,18 @@ def main():
     parser.add_argument("--seeds", type=int, nargs="+", help="these seeds, in place of a range")
     parser.add_argument("--jobs", type=int, default=1, help="worker processes")
     parser.add_argument("--cache", type=Path, help="a folder that keeps exact answers between runs")
+    parser.add_argument("--narrow", action="store_true", help="skips the really wide graphs")
     options = parser.parse_args()
     if (options.first is None) == (options.seeds is None):
         parser.error("give a seed, a range or --seeds")
     seeds = options.seeds or range(options.first, options.stop or options.first + 1)
+    if options.narrow:
+        twins = {seed: twin_with_answer(seed, options.cache)[0] for seed in seeds}
+        seeds = [seed for seed, twin in twins.items() if twin.layers[0].pinned is None]
+    run = partial(judge, cache=options.cache, narrow=options.narrow)
 
     counts, seconds, redraws = Counter(), Counter(), 0
-    for outcome in _outcomes(seeds, options.jobs, options.cache):
+    for outcome in _outcomes(seeds, options.jobs, run):
         print(outcome, *[outcome.details] * (len(seeds) == 1), sep="\n", flush=True)
         counts[outcome.verdict] += 1
         seconds.update(outcome.seconds)
