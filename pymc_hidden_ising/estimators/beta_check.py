@@ -15,6 +15,8 @@ from pymc_hidden_ising.theory.mean_field import beta_minus_one, label_mean_law, 
 
 FALSE_ALARM_RATE = 0.001  # rare enough to act on, even for someone who fits many data sets
 _CRITICAL = chdtri(1, FALSE_ALARM_RATE)
+_STEP = 1e-4  # in beta at a mean row sum of 1: far above rounding, far below a standard error
+_NATS = 0.001  # a gain in log-likelihood that is too small to search on for
 
 
 def _rival_by_moments(sample: Sample, coupling: Coupling, beta: float) -> float | None:
@@ -27,7 +29,7 @@ def _rival_by_moments(sample: Sample, coupling: Coupling, beta: float) -> float 
     """
     (n, d), top = sample.x.shape, sample.eigenvalues[-1]
     noise = (d - 1) / n  # what the other directions add to |mean(x)|²
-    # Invert top = (1 + signal)(1 + noise/signal), the spiked eigenvalue (Baik and Silverstein).
+    # Invert top = (1 + signal)(1 + noise/signal), the limit of a spiked eigenvalue.
     signal = excess = top - 1 - noise
     if d > 1:
         signal = (excess + math.sqrt(max(max(excess, 0) ** 2 - 4 * noise, 0))) / 2
@@ -63,16 +65,15 @@ def _rival_by_likelihood(
 
     # One step in beta gives the score statistic, which spares most right betas the search. It
     # says nothing where the likelihood is flat, as under a beta that is far too strong.
-    step = 1e-4
-    (value, here), (_, there) = (deviance(np.append(theta, beta / unit + h)) for h in (0, step))
-    slopes = (there - here) / step
+    (value, here), (_, there) = (deviance(np.append(theta, beta / unit + h)) for h in (0, _STEP))
+    slopes = (there - here) / _STEP
     information = n * (slopes[-1] - slopes[:-1] @ np.nan_to_num(covariance, posinf=0) @ slopes[:-1])
     if information > _CRITICAL and (n * here[-1]) ** 2 / information < _CRITICAL / 2:
         return None
     start = np.append(minimise_iid(sample).theta, min(beta / unit, 1.0))
     start[:-1] = start[:-1] if start[:-1].any() else theta
     bounds = [(None, None)] * len(theta) + [(0, None)]
-    best = minimize(deviance, start, jac=True, bounds=bounds, options={"ftol": 0.001 / n})
+    best = minimize(deviance, start, jac=True, bounds=bounds, options={"ftol": _NATS / n})
     return unit * best.x[-1] if 2 * n * (value - best.fun) > _CRITICAL else None
 
 
@@ -92,15 +93,15 @@ def _rejection(coupling: Coupling, beta: float, rival: float | None) -> tuple[st
     """What to tell someone whose beta lost to a rival."""
     if rival is None:
         return ()
-    causes = ["that x is centred on the midpoint between the classes"]
+    scale, causes = coupling.effective_beta(1.0), []
     if rival < beta:
-        causes.insert(0, "that beta is on the Ising scale (halve a Potts beta)")
-    if abs(coupling.effective_beta(1.0) - 1) > SCALE_TOLERANCE:
-        causes.insert(0, "whether beta is meant for coupling.normalized(), as in the paper")
+        causes.append("beta is on the Potts scale (halve a Potts beta)")
+    if abs(scale - 1) > SCALE_TOLERANCE and (scale > 1) == (rival < beta):
+        causes.append("beta is meant for coupling.normalized()")
+    causes.append("sigma is wrong, or x is not centred on the midpoint between the classes")
     return (
         f"The data contradict beta = {beta:g} (at a false-alarm rate of {FALSE_ALARM_RATE:.1%}), "
-        f"and fit {rival:.3g} better. Check sigma, {', and '.join(causes)}. The iid method, with "
-        "no coupling, needs no beta",
+        f"and fit {rival:.3g} better. Likely causes: {'; '.join(causes)}. 'iid' needs no beta",
     )
 
 

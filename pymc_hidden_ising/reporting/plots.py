@@ -31,34 +31,24 @@ def plot_comparison(
     import matplotlib.pyplot as plt
 
     table, posterior, ci_prob = compare(idata, estimates, var_name, truth, ci_prob)
-    if len(posterior) > MAX_PANELS:
-        raise ValueError(
-            f"{len(posterior)} coordinates are too many to plot. Use compare_estimates."
-        )
+    if (n_panels := len(posterior)) > MAX_PANELS:
+        raise ValueError(f"{n_panels} coordinates are too many to plot. Use compare_estimates.")
     with plt.rc_context(PLAIN_TEXT):
-        axes, entries = plot_densities(posterior, min(len(posterior), 3)), {}
+        axes, entries = plot_densities(posterior, min(n_panels, 3)), {}
         for axis, label in zip(axes, posterior, strict=True):
             rows, height = table.loc[label], axis.get_ylim()[1]
-            intervals = [
-                (str(name), mean, [lower, upper], {"color": f"C{row}", "marker": "o"})
-                for row, (name, mean, _, lower, upper, *_) in enumerate(rows.itertuples())
-            ]
-            centre, margin = (
-                rows["mean"].iloc[0],
-                normal_quantile(ci_prob) * rows["bound_sd"].iloc[0],
-            )
-            if np.isfinite(margin):
-                ends = [centre - margin, centre + margin]
-                intervals.append(
-                    ("efficiency bound", centre, ends, {"color": "0.4", "marker": "|"})
-                )
-            for row, (name, mean, (lower, upper), style) in enumerate(intervals, start=1):
-                level = -_ROW_HEIGHT * row * height
-                (entries[name],) = axis.plot(
-                    [lower, mean, upper], [level] * 3, markevery=[1], **style
-                )
-                if np.isinf(upper):
-                    axis.axhline(level, color=style["color"])
+            lower, upper = rows.filter(like="eti").T.to_numpy()
+            intervals = list(zip(map(str, rows.index), lower, rows["mean"], upper, strict=True))
+            styles = [f"C{row % 10}o-" for row in range(len(rows))]
+            centre, bound = rows.loc["posterior", ["mean", "bound_sd"]]
+            if np.isfinite(margin := normal_quantile(ci_prob) * bound):
+                intervals.append(("efficiency bound", centre - margin, centre, centre + margin))
+                styles.append("k|-")
+            for row, ((name, *points), style) in enumerate(zip(intervals, styles, strict=True)):
+                level = -_ROW_HEIGHT * (row + 1) * height
+                (entries[name],) = axis.plot(points, [level] * 3, style, markevery=[1])
+                if np.isinf(points).any():
+                    axis.axhline(level, color=entries[name].get_color())
             if truth is not None:
                 entries["truth"] = axis.axvline(rows["truth"].iloc[0], color="black", linestyle=":")
             axis.set_ylim(level - _ROW_HEIGHT * height, height)
@@ -94,5 +84,6 @@ def plot_efficiency(study: xr.Dataset, *, coordinate: int = 0, ax: Any = None) -
         legend = ax.legend(handles, map(str, methods), loc="upper center", ncols=3, frameon=False)
         # Raise the top until the legend has a strip of its own.
         (low, high), share = ax.get_ylim(), legend.get_window_extent().height / ax.bbox.height
-        ax.set_ylim(low, low + (high - low) / max(0.97 - share, 0.3))
+        ax.update_datalim([(0, low + (high - low) / max(1 - share, 0.3))], updatex=False)
+        ax.autoscale_view()
     return ax.figure

@@ -131,4 +131,5 @@ def test_the_legend_lies_above_the_results():
     figure = pmhi.plot_efficiency(found)
     figure.canvas.draw()
     ax = figure.axes[0]
-    assert ax.dataLim.transformed(ax.transData).y1 < ax.get_legend().get_window_extent().y0
+    top = float((found["scaled_variance"] + 2 * found["scaled_variance_mcse"]).max())
+    assert ax.transData.transform((1, top))[1] < ax.get_legend().get_window_extent().y0
