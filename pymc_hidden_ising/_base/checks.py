@@ -15,27 +15,12 @@ MAX_STATES = 127  # labels are stored as int8
 _MAX_DENSIFIED = 500_000_000  # 4 GB of floats, which a small sparse matrix could ask for unnoticed
 
 
-def _is_symbolic(value: Any) -> bool:
-    return type(value).__module__.startswith("pytensor")
-
-
 def _holds_symbolic(values: Any) -> bool:
     if isinstance(values, pd.DataFrame | pd.Series | np.ndarray):
         values = np.ravel(values).tolist()
     if isinstance(values, list | tuple):
         return any(map(_holds_symbolic, values))
-    return _is_symbolic(values)
-
-
-def _not_fixed(name: str) -> TypeError:
-    remedy = (
-        " To estimate the strength of some edges, make them a coupling of their own, and pass a "
-        "list of couplings with a beta for each."
-    )
-    return TypeError(
-        f"{name} must be fixed numbers, not random or symbolic variables."
-        + remedy * (name == "weights")
-    )
+    return type(values).__module__.startswith("pytensor")
 
 
 def as_floats(values: Any, name: str) -> np.ndarray:
@@ -49,8 +34,6 @@ def as_floats(values: Any, name: str) -> np.ndarray:
         values = values.toarray()
     if isinstance(values, np.ma.MaskedArray):
         return np.where(np.ma.getmaskarray(values), np.nan, as_floats(values.data, name))
-    if _is_symbolic(values):
-        raise _not_fixed(name)
     try:
         array = np.asarray(values)
         if array.dtype.kind in "cmM":
@@ -60,7 +43,14 @@ def as_floats(values: Any, name: str) -> np.ndarray:
         return np.asarray(array, dtype=np.float64, order="C")
     except (TypeError, ValueError) as error:
         if _holds_symbolic(values):
-            raise _not_fixed(name) from None
+            remedy = (
+                " To estimate the strength of some edges, make them a coupling of their own, and "
+                "pass a list of couplings with a beta for each."
+            )
+            raise TypeError(
+                f"{name} must be fixed numbers, not random or symbolic variables."
+                + remedy * (name == "weights")
+            ) from None
         raise ValueError(
             f"{name} must be a rectangular array of real numbers ({error}). "
             "Convert text first, for example with pandas.to_numeric."

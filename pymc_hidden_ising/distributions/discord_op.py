@@ -24,11 +24,8 @@ class Discord(OpWithPullback):
     def make_node(self, *inputs: Tensor) -> Apply:
         return Apply(self, list(inputs), [pt.dscalar()])
 
-    def perform(self, node: Apply, inputs: list, outputs: list) -> None:
-        outputs[0][0] = np.asarray(edge_discord(*inputs))
-
-    def infer_shape(self, *_: Any) -> list:
-        return [()]
+    def compute(self, *inputs: np.ndarray) -> tuple[float]:
+        return (edge_discord(*inputs),)
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
         return [[False]] * 4

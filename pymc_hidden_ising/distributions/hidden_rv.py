@@ -139,13 +139,6 @@ def _log_z_ratio(op: HiddenRV, law: LabelLaw, labels: Tensor, log_densities: Ten
     return finish_logp(law.log_z(beta, potentials) - law.prior_log_z(beta, field), beta, size)
 
 
-def _general_logp(
-    op: HiddenRV, law: LabelLaw, value: Tensor, labels: Tensor, *components: Tensor
-) -> Tensor:
-    densities = op.log_densities(value, components)
-    return with_all_checks(_log_z_ratio(op, law, labels, densities), densities)
-
-
 def _per_coordinate(parameter: Tensor, n_own_axes: int) -> Tensor | None:
     """A parameter as a scalar or (d,) vector, or None if it varies by node or batch."""
     leading = tuple(range(parameter.ndim - n_own_axes))
@@ -154,21 +147,19 @@ def _per_coordinate(parameter: Tensor, n_own_axes: int) -> Tensor | None:
 
 
 def _symmetric_normal_logp(
-    op: HiddenRV, law: LabelLaw, x: Tensor, labels: Tensor, minus: Tensor, plus: Tensor
-) -> Tensor:
+    op: HiddenRV, law: LabelLaw, x: Tensor, labels: Tensor, plus: Tensor
+) -> Tensor | None:
     """The states differ only by ±theta'x/sigma², so the data enter through one product."""
     n_own_axes = op.ndim_supp - 1
     theta, sigma = (_per_coordinate(p, n_own_axes) for p in plus.owner.op.dist_params(plus.owner))
     if theta is None or sigma is None or x.ndim != op.ndim_supp or labels.ndim > 1:
-        return _general_logp(op, law, x, labels, minus, plus)
+        return None
     keep_missing_as_nan([x, plus])
     incomplete, is_constant = may_be_missing(x), kind_of(x) == "constant"
     # Products with the data are much quicker with the nodes on the last axis.
     x = pt.constant(evaluate(x).T.copy()) if is_constant else x.T
-    x, count = (
-        pt.specify_shape(x, plus.type.shape[::-1]).astype("float64"),
-        np.float64(law.n_nodes),
-    )
+    x = pt.specify_shape(x, plus.type.shape[::-1]).astype("float64")
+    count = np.float64(law.n_nodes)
     if incomplete:
         count, x = (~pt.isnan(x)).sum(axis=-1), pt.where(pt.isnan(x), 0, x)
     slope = theta / sigma**2
@@ -183,8 +174,13 @@ def summed_logp(op: HiddenRV, law: LabelLaw, value: Tensor, *inputs: Tensor) -> 
     """The density with the labels summed out by `law`'s solver, which need not be the Op's own."""
     if kind_of(value) == "data":  # pm.set_data may have changed its length
         check_length(shape_of(value), law.n_nodes, "The data", value.ndim - op.ndim_supp)
-    density = _symmetric_normal_logp if isinstance(op, SymmetricNormalRV) else _general_logp
-    return density(op, law, value, *inputs)
+    labels, *components = inputs
+    if isinstance(op, SymmetricNormalRV):
+        quick = _symmetric_normal_logp(op, law, value, labels, components[1])
+        if quick is not None:
+            return quick
+    densities = op.log_densities(value, components)
+    return with_all_checks(_log_z_ratio(op, law, labels, densities), densities)
 
 
 @logprob_of.register(HiddenRV)

@@ -110,12 +110,6 @@ def is_zero(field: Tensor) -> bool:
     return kind_of(field) == "constant" and not evaluate(field).any()
 
 
-def sum_at(potentials: Tensor, states: Tensor, n_states: int) -> Tensor:
-    """Σ_i potentials[states[i], i], by a mask: unlike a gather, that vectorises."""
-    chosen = pt.eq(states[..., None, :], np.arange(n_states, dtype=np.int8)[:, None])
-    return pt.where(chosen, potentials, 0).sum(axis=(-2, -1))
-
-
 def finish_logp(logp: Tensor, beta: Tensor, size: Tensor) -> Tensor:
     if not rv_size_is_none(size):
         logp = logp + pt.zeros(size)
@@ -125,8 +119,9 @@ def finish_logp(logp: Tensor, beta: Tensor, size: Tensor) -> Tensor:
 def states_logp(law: LabelLaw, states: Tensor, size: Tensor, beta: Tensor, field: Tensor) -> Tensor:
     """The log-probability of int8 state numbers."""
     logp = -(law.strengths(beta) * discords_graph(law.graph, states)).sum(axis=-1)
-    if not is_zero(field):
-        logp += sum_at(law.potentials(field), states, law.n_states)
+    if not is_zero(field):  # by a mask: unlike a gather, that vectorises
+        chosen = pt.eq(states[..., None, :], np.arange(law.n_states, dtype=np.int8)[:, None])
+        logp += pt.where(chosen, law.potentials(field), 0).sum(axis=(-2, -1))
     return finish_logp(logp - law.prior_log_z(beta, field), beta, size)
 
 

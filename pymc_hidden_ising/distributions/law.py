@@ -122,10 +122,6 @@ class LabelLaw:
         return self.convention.potentials(field.astype(float), self.n_nodes)
 
 
-def is_uniform(convention: Convention, field: Tensor) -> bool:
-    return field.type.shape[-convention.field_ndim] == 1
-
-
 def _strongest(convention: Convention, beta: Tensor) -> np.ndarray:
     """The largest strengths among a few draws from beta's prior."""
     try:
@@ -137,7 +133,7 @@ def _strongest(convention: Convention, beta: Tensor) -> np.ndarray:
 
 
 def _unknowns(convention: Convention, beta: Tensor, field: Tensor, suits_table: bool) -> Unknowns:
-    suits_table &= beta.type.shape[-1] == 1 and is_uniform(convention, field)
+    suits_table &= beta.type.shape[-1] == 1 and field.type.shape[-convention.field_ndim] == 1
     strongest = partial(_strongest, convention, beta)
     return Unknowns(kind_of(beta) == "random", kind_of(field) == "random", suits_table, strongest)
 

@@ -55,11 +55,8 @@ class LogPartition(OpWithPullback):
         outputs = [pt.dscalar(), numbers[-1].type(), numbers[-2].type()]
         return Apply(self, [integers, reals, *numbers], outputs)
 
-    def perform(self, node: Apply, inputs: list, outputs: list) -> None:
-        integers, reals, _, strengths, potentials = inputs
-        solution = self.solver_type.call(integers, reals, strengths, potentials)
-        for output, value in zip(outputs, solution, strict=True):
-            output[0] = np.asarray(value)
+    def compute(self, integers: Any, reals: Any, _totals: Any, *at: np.ndarray) -> tuple:
+        return self.solver_type.call(integers, reals, *at)
 
     def infer_shape(self, *arguments: Any) -> list:
         *_, strengths, potentials = arguments[-1]

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from pytensor.compile import SharedVariable
-from pytensor.graph.basic import Variable
+from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.op import Op
 from pytensor.graph.rewriting.utils import rewrite_graph
@@ -48,13 +48,15 @@ def without_named_dims(graph: Variable) -> Variable:
 
 
 class OpWithPullback(Op):
-    """PyTensor 2 calls `L_op`, and without it PyMC 5 would silently fall back on Slice."""
+    """Subclasses define `compute`, from arrays to a tuple of results, and `pullback`."""
+
+    def perform(self, node: Apply, inputs: list, outputs: list) -> None:
+        for output, value in zip(outputs, self.compute(*inputs), strict=True):
+            output[0] = np.asarray(value)
 
     def L_op(self, inputs: list, outputs: list, cotangents: list) -> list:
+        """PyTensor 2 calls this, and without it PyMC 5 would silently fall back on Slice."""
         return self.pullback(inputs, outputs, cotangents)
-
-    def pullback(self, inputs: list, outputs: list, cotangents: list) -> list:
-        raise NotImplementedError
 
 
 class _NanForMasked(Container):

@@ -41,9 +41,6 @@ class Refused(OpWithPullback):
     def do_constant_folding(self, *_: Any) -> bool:
         return False
 
-    def infer_shape(self, *_: Any) -> list:
-        return [()]
-
     def pullback(self, inputs: list, outputs: list, cotangents: list) -> list:
         return [pt.zeros_like(value, dtype="float64") + outputs[0] for value in inputs]
 
@@ -86,15 +83,8 @@ class SimulatedLogZ(OpWithPullback):
         log_z, _, discords = graph.exact.solve(strengths, np.broadcast_to(potentials, shape))
         return log_z, -float(direction @ discords)
 
-    def perform(self, node: Apply, inputs: list, outputs: list) -> None:
-        for output, value in zip(outputs, self.compute(*inputs), strict=True):
-            output[0] = np.asarray(value)
-
     def do_constant_folding(self, *_: Any) -> bool:
         return False
-
-    def infer_shape(self, *_: Any) -> list:
-        return [(), ()]
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
         return [[True, True], [False, False]]

@@ -22,7 +22,7 @@ import math
 
 import numpy as np
 
-from pymc_hidden_ising._base.jit import exp_nonpositive, inline, is_finite, kernel, larger
+from pymc_hidden_ising._base.jit import exp_nonpositive, inline, is_finite, larger
 from pymc_hidden_ising._base.numba_internals import to_fixed_tuple
 
 STEP = 0.8  # of the grid, in units of sqrt(J)
@@ -191,20 +191,43 @@ def _guess_peak(potentials: np.ndarray, coupling: float) -> float:
 
 
 @inline
+def _edge_coupling(potentials: np.ndarray, strengths: np.ndarray, weights: np.ndarray) -> float:
+    """J, lowered to the point past which all spins agree to machine precision.
+
+    Flipping k of n agreeing spins costs at least J·n·k, and gains at most k times the largest
+    gap between a node's potentials. Nothing changes past that point but the rounding errors.
+    """
+    n, coupling = potentials.shape[1], 0.0
+    for c in range(len(strengths)):
+        coupling += strengths[c] * weights[c] / 2
+    if not coupling * n > 60:
+        return coupling
+    gap = 0.0
+    for i in range(n):
+        gap = larger(abs(potentials[1, i] - potentials[0, i]), gap)
+    return min(coupling, (gap + 60) / n)
+
+
+@inline
 def scan(
-    potentials: np.ndarray, coupling: float, depth: float, scratch: np.ndarray
-) -> tuple[list, list]:
+    potentials: np.ndarray,
+    strengths: np.ndarray,
+    weights: np.ndarray,
+    depth: float,
+    scratch: np.ndarray,
+) -> tuple[float, list, list]:
     """Find every grid point whose log-weight is within `depth` of the peak.
 
-    Returns the windows, and the points as (log-weight, y, window number). There are no points
+    Returns J, the windows, and the points as (log-weight, y, window number). There are no points
     if the potentials define no distribution. `scratch` has their shape.
     """
+    coupling = _edge_coupling(potentials, strengths, weights)
     n, spacing = potentials.shape[1], STEP * math.sqrt(coupling)
     start = _guess_peak(potentials, coupling)
     windows, points = [open_window(potentials, start, scratch[1])], [(0.0, 0.0, n)][:0]
     best = windows[0][VALUE] - (start * start / (2 * coupling) if start else 0.0)
     if not (is_finite(best + windows[0][BASE]) and 0 <= coupling * n * n < 1e15):
-        return windows, points
+        return coupling, windows, points
     extent = int((math.sqrt(coupling) * n + 9) / STEP) + 1
     cells = [_cell(windows, n, spacing, -extent, extent)]
     leaf = max(1, int(min(8.0, 0.12 / spacing)))
@@ -236,7 +259,7 @@ def scan(
                 point = 0 if len(windows) == 1 and middle * spacing * start < -1 else middle
                 windows.append(open_window(potentials, point * spacing, scratch[0]))
                 best = max(best, windows[-1][VALUE] - (STEP * point) ** 2 / 2)
-    return windows, points
+    return coupling, windows, points
 
 
 @inline
@@ -284,21 +307,3 @@ def add_marginals(
             _add_series(True, to_fixed_tuple(moments, N_MOMENTS), rarer, first, down, up)
         else:
             _add_series(False, to_fixed_tuple(moments, N_MOMENTS), rarer, first, down, up)
-
-
-@kernel
-def edge_coupling(potentials: np.ndarray, strengths: np.ndarray, weights: np.ndarray) -> float:
-    """J, lowered to the point past which all spins agree to machine precision.
-
-    Flipping k of n agreeing spins costs at least J·n·k, and gains at most k times the largest
-    gap between a node's potentials. Nothing changes past that point but the rounding errors.
-    """
-    n, coupling = potentials.shape[1], 0.0
-    for c in range(len(strengths)):
-        coupling += strengths[c] * weights[c] / 2
-    if not coupling * n > 60:
-        return coupling
-    gap = 0.0
-    for i in range(n):
-        gap = larger(abs(potentials[1, i] - potentials[0, i]), gap)
-    return min(coupling, (gap + 60) / n)

@@ -45,8 +45,9 @@ def _climb(
 def _entry(integers: Any, reals: Any, given: Any, inputs: Any, outputs: Any, scalars: Any) -> int:
     strengths, potentials, marginals, results = as_arrays(integers, given, inputs, outputs, scalars)
     n, edge_weights = potentials.shape[1], numba.carray(reals, len(strengths))
-    coupling = integral.edge_coupling(potentials, strengths, edge_weights)
-    windows, points = integral.scan(potentials, coupling, _DEPTH, marginals)
+    coupling, windows, points = integral.scan(
+        potentials, strengths, edge_weights, _DEPTH, marginals
+    )
     if not points:
         return finish(np.nan, potentials, marginals, results)
 

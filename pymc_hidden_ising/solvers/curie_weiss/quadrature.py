@@ -39,8 +39,9 @@ def _weights(points: list) -> tuple[np.ndarray, float]:
 def _entry(integers: Any, reals: Any, given: Any, inputs: Any, outputs: Any, scalars: Any) -> int:
     strengths, potentials, marginals, results = as_arrays(integers, given, inputs, outputs, scalars)
     n, edge_weights = potentials.shape[1], numba.carray(reals, len(strengths))
-    coupling = integral.edge_coupling(potentials, strengths, edge_weights)
-    windows, points = integral.scan(potentials, coupling, _DEPTH, marginals)
+    coupling, windows, points = integral.scan(
+        potentials, strengths, edge_weights, _DEPTH, marginals
+    )
     if not points:
         return finish(np.nan, potentials, marginals, results)
 
@@ -73,8 +74,9 @@ def _draw(
     labels: np.ndarray,
 ) -> bool:
     """Pick a grid point, then independent spins. The rule is exact for each labelling alone."""
-    coupling = integral.edge_coupling(potentials, strengths, edge_weights)
-    _, points = integral.scan(potentials, coupling, _DEPTH, np.empty(potentials.shape))
+    _, _, points = integral.scan(
+        potentials, strengths, edge_weights, _DEPTH, np.empty(potentials.shape)
+    )
     if not points:
         return False
     weights, (size, n) = _weights(points)[0], labels.shape
