@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import pymc_hidden_ising as pmhi
-from tests.cases import SMALL_GRAPHS, draws_of, sample
+from tests.cases import SMALL_GRAPHS, draws_of, posterior_from, sample
 from tests.reference import assert_chain_mean
 
 GRAPH, X = SMALL_GRAPHS["lattice"], np.array([1.2, -0.3, 0.4, 2.0, -1.5, 0.1])
@@ -74,3 +74,13 @@ def test_a_sampled_model_gives_every_density_that_needs_no_sum():
     np.testing.assert_allclose(idata["log_prior"]["theta"], stats.halfnorm.logpdf(theta))
     assert not idata["log_prior"]["x_summary"].any()
     np.testing.assert_array_equal(posterior["agreement"], posterior["x_summary"][..., 0])
+
+
+def test_a_prior_without_a_log_z_can_be_left_out_of_the_log_prior():
+    idata = posterior_from(z=np.ones((1, 1, 2500), int), h=[[0.05]])
+    with pm.Model():
+        pmhi.Ising("z", pmhi.graphs.lattice((50, 50)), 0.2, field=pm.Normal("h", 0, 0.1))
+        with pytest.raises(ValueError, match="out of var_names"):
+            pm.stats.compute_log_prior(idata, progressbar=False, **QUICK)
+        pm.stats.compute_log_prior(idata, var_names=["h"], progressbar=False, **QUICK)
+    np.testing.assert_allclose(idata["log_prior"]["h"], stats.norm.logpdf(0.05, 0, 0.1))
