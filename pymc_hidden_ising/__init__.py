@@ -19,11 +19,14 @@ from pymc_hidden_ising.graphs import Coupling
 from pymc_hidden_ising.planning.partition import log_partition
 from pymc_hidden_ising.planning.plan import Plan
 from pymc_hidden_ising.posterior.alignment import align_components, align_signs
-from pymc_hidden_ising.posterior.chain_checks import compare_chains
 from pymc_hidden_ising.posterior.labellings import most_probable_labels, recover_labels
 from pymc_hidden_ising.posterior.leave_one_out import compute_conditional_log_likelihood
 from pymc_hidden_ising.posterior.predictive import sample_predictive
-from pymc_hidden_ising.posterior.probabilities import discoveries, label_probabilities
+from pymc_hidden_ising.posterior.probabilities import (
+    compare_chains,
+    discoveries,
+    label_probabilities,
+)
 from pymc_hidden_ising.reporting.comparison import add_estimates, compare_estimates
 from pymc_hidden_ising.reporting.label_plots import plot_labels
 from pymc_hidden_ising.reporting.plots import plot_comparison, plot_efficiency

@@ -1,62 +1,97 @@
 """Whether the chains agree about the labels, and whether every class is a real one."""
 
+import math
+import re
+
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy.optimize import linear_sum_assignment
 
-from pymc_hidden_ising._base.checks import Seed
 from pymc_hidden_ising._base.messages import warn
-from pymc_hidden_ising.distributions.graph_tools import Model
 from pymc_hidden_ising.distributions.hidden_rv import SymmetricNormalRV
-from pymc_hidden_ising.posterior.arviz_hosts import Results, read_groups
-from pymc_hidden_ising.posterior.label_laws import LabelLaws, one_set
-from pymc_hidden_ising.posterior.marginals import chain_marginals, mismatches
+from pymc_hidden_ising.posterior.arviz_hosts import read_groups
+from pymc_hidden_ising.posterior.draws import thinned
+from pymc_hidden_ising.posterior.label_laws import LabelLaws
+from pymc_hidden_ising.structure.numbering import best_order, distances
 
 _MOST_DISPUTED = 0.01  # the share of nodes to which two chains may give opposite answers
 _PURE = 0.99  # the share of a class at one value, from which it has collapsed
-_SAMPLED_DRAWS = 30
+_FAR_ABOVE = 1.5  # times the critical beta: there whole regions freeze
 
 
-def _sampler_statistics(laws: LabelLaws) -> xr.Dataset:
-    return read_groups(laws.idata).get("sample_stats", xr.Dataset())
+def _statistics(laws: LabelLaws) -> dict[str, np.ndarray]:
+    """The sampler's statistics over (chain, draws), by their usual names.
+
+    ZarrTrace puts the number of the step first, and there the last step's stand.
+    """
+    found, usual = {}, {"model_logp": "lp", "logp": "lp"}
+    group = read_groups(laws.idata).get("sample_stats", xr.Dataset())
+    for key in sorted(map(str, group), key=lambda key: (len(key), key)):
+        name, values = re.sub(r"^sampler_\d+__", "", key), group[key]
+        name, n_chains = usual.get(name, name), laws.posterior.sizes["chain"]
+        if name in ("lp", "mode_mass", "unassured") and values.sizes["chain"] == n_chains:
+            found[name] = values.transpose("chain", ...).to_numpy().reshape(n_chains, -1)
+    return found
 
 
-def _mean_lp(laws: LabelLaws) -> pd.Series:
-    statistics, chains = _sampler_statistics(laws), laws.posterior["chain"]
-    found = next((statistics[name] for name in ("lp", "logp") if name in statistics), None)
-    if found is None or found.sizes["chain"] != len(chains):
-        return pd.Series(np.nan, chains.to_numpy())
-    return pd.Series(found.to_numpy().reshape(len(chains), -1).mean(axis=1), chains.to_numpy())
+def chain_scores(laws: LabelLaws) -> pd.DataFrame:
+    """Each chain's mean `lp`, and its `mode_mass` if the run reports it. The last column ranks."""
+    found = _statistics(laws)
+    table = pd.DataFrame({"lp": np.nan}, pd.Index(laws.posterior["chain"].to_numpy(), name="chain"))
+    for name in ("lp", "mode_mass"):
+        if name in found and not np.isnan(found[name]).all():
+            table[name] = pd.DataFrame(found[name]).mean(axis=1).to_numpy()
+    return table
 
 
-def _matched(marginals: np.ndarray, best: int) -> np.ndarray:
-    orders = (linear_sum_assignment(mismatches(marginals[best], own))[1] for own in marginals)
-    return np.stack([own[order] for own, order in zip(marginals, orders, strict=True)])
+def best_chain(laws: LabelLaws) -> int:
+    """Its position. `lp` holds any sampled labels, so it is only a stand-in for a mode's mass."""
+    return int(chain_scores(laws).iloc[:, -1].fillna(-np.inf).to_numpy().argmax())
 
 
-def _best(lp: pd.Series) -> int:
-    return int(lp.fillna(-np.inf).to_numpy().argmax())
+def matched(laws: LabelLaws, marginals: np.ndarray) -> np.ndarray:
+    """Each chain's marginals, with the states that are not pinned matched to the best chain's."""
+    costs = np.where(
+        laws.states.unpinned, distances(marginals[best_chain(laws)], marginals), np.inf
+    )
+    return np.stack([own[best_order(cost)] for own, cost in zip(marginals, costs, strict=True)])
 
 
-def _check_agreement(laws: LabelLaws, marginals: np.ndarray, are_aligned: bool) -> None:
-    lp = _mean_lp(laws)
-    best, found = _best(lp), []
-    marginals = marginals if are_aligned else _matched(marginals, best)
+def _remedy(laws: LabelLaws) -> str:
+    """What to change in a model whose chains disagree, or that leaves a class empty."""
+    law = laws.labels.law
+    strengths = np.max(
+        [rows[0].strengths for rows, _ in laws.at(thinned(laws.posterior, 1))], axis=0
+    )
+    # The square lattice's critical pull on a node. Graphs with more neighbours have a lower one.
+    critical = 4 * math.log(1 + math.sqrt(law.n_states))
+    excess = 2 * strengths @ law.graph.total_weights / law.n_nodes / critical
+    if excess > _FAR_ABOVE:
+        betas = ", ".join(f"{b:.2g}" for b in strengths / law.convention.strength_per_beta / excess)
+        return (
+            f"Beta is about {excess:.1f} times the critical value of a lattice, so whole regions "
+            f"freeze: fit again with beta at most {betas}."
+        )
+    return "If the data hold fewer classes, fit again with fewer." if law.n_states > 2 else ""
+
+
+def _check_agreement(laws: LabelLaws, marginals: np.ndarray) -> None:
+    scores, best, found = chain_scores(laws).iloc[:, -1], best_chain(laws), []
     for number, own in enumerate(marginals):
         disputed = abs(own - marginals[best]).sum(axis=0) > 1
         if disputed.sum() > max(2, _MOST_DISPUTED * len(disputed)):
-            gap = lp.iloc[best] - lp.iloc[number]
-            behind = f"whose lp is lower by {gap:,.1f}" if np.isfinite(gap) else "of unknown lp"
+            gap = scores.iloc[best] - scores.iloc[number]
+            behind = f", whose {scores.name} is lower by {gap:,.1f}," if np.isfinite(gap) else ""
             found.append(
-                f"chain {lp.index[number]}, {behind}, at {disputed.mean():.0%} of the nodes"
+                f"chain {scores.index[number]}{behind} at {disputed.mean():.0%} of the nodes"
             )
     if found:
+        keep = f"Keep the best, as in idata.sel(chain=[{scores.index[best]}])."
+        keep = keep if scores.notna().any() else "These results have no lp to rank them by."
         warn(
             f"The chains disagree about the labels of {laws.labels.name!r}, so this answer pools "
-            f"different modes. Chain {lp.index[best]} differs from {', and '.join(found)}. See "
-            "compare_chains. Keep the best, as in "
-            f"idata.sel(chain=[{lp.index[best]}]), or run more chains, or use fewer classes.",
+            f"different modes. Chain {scores.index[best]} differs from {', and '.join(found)}. See "
+            f"compare_chains. {keep} {_remedy(laws)}".strip(),
             stacklevel=4,
         )
 
@@ -90,7 +125,7 @@ def _check_classes(laws: LabelLaws, marginals: np.ndarray) -> None:
         warn(
             f"The class {states[empty.any(axis=0)].tolist()} of {labels.name!r} is empty in chain "
             f"{chains[empty.any(axis=1)].tolist()}. If these are the data that were fitted, its "
-            "parameters only follow their prior: use fewer classes, or a smaller beta.",
+            f"parameters only follow their prior. {_remedy(laws)}".strip(),
             stacklevel=4,
         )
     for own in marginals:
@@ -110,59 +145,11 @@ def check_chains(laws: LabelLaws, marginals: np.ndarray, are_aligned: bool = Fal
     """Warn of whatever makes an answer unreliable. `marginals` are by chain."""
     _check_classes(laws, marginals)  # first, since a bad class makes chains disagree
     if len(marginals) > 1:
-        _check_agreement(laws, marginals, are_aligned)
-    unassured = _sampler_statistics(laws).get("unassured")
+        _check_agreement(laws, marginals if are_aligned else matched(laws, marginals))
+    unassured = _statistics(laws).get("unassured")
     if unassured is not None and unassured.any():
         warn(
             f"{int(unassured.sum())} moves of the prior's parameters could not be assured and were "
             "rejected, so the posterior may lack mass at the largest betas. Narrow beta's prior.",
             stacklevel=3,
         )
-
-
-class ChainWatch:
-    """Gathers rough marginals from a few of the draws that an answer visits, to check them."""
-
-    def __init__(self, laws: LabelLaws) -> None:
-        self._laws, sizes, labels = laws, laws.posterior.sizes, laws.labels
-        self._count, self._stride = sizes["draw"], sizes["draw"] // _SAMPLED_DRAWS
-        self._totals = np.zeros(
-            (sizes["chain"], labels.law.n_states, labels.free_mask.size), np.float32
-        )
-
-    def add(self, draw: int, found: np.ndarray) -> None:
-        """Takes marginals of shape (K, labels), or state numbers."""
-        if self._stride and draw % self._stride == 0:
-            states = np.arange(self._totals.shape[1], dtype=np.int8)[:, None]
-            self._totals[draw // self._count] += found if found.ndim == 2 else found == states
-
-    def check(self) -> None:
-        if self._stride:
-            check_chains(self._laws, self._totals / self._totals.sum(axis=1, keepdims=True))
-
-
-def compare_chains(
-    idata: Results,
-    *,
-    model: Model | None = None,
-    var_name: str | None = None,
-    random_seed: Seed = 0,
-    progressbar: bool = True,
-) -> pd.DataFrame:
-    """A row for each chain, to show whether they found the same mode.
-
-    Returns
-    -------
-    DataFrame
-        "lp" is the chain's mean log-density, and the best chain has the highest. "agreement" is
-        the share of nodes whose most probable state is as in the best chain, after matching
-        states. A column for each of that chain's states holds the expected size of the class.
-    """
-    laws = LabelLaws(one_set(model, var_name), idata)
-    marginals = chain_marginals(laws, True, np.random.default_rng(random_seed), progressbar)
-    lp = _mean_lp(laws).rename_axis("chain")
-    marginals = _matched(marginals, best := _best(lp))
-    likeliest = marginals.argmax(axis=1)
-    table = pd.DataFrame({"lp": lp, "agreement": (likeliest == likeliest[best]).mean(axis=1)})
-    table[laws.labels.law.convention.values.tolist()] = marginals.sum(axis=2)
-    return table

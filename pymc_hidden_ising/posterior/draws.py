@@ -12,7 +12,7 @@ from pymc.pytensorf import compile as compile_graph
 from pytensor.graph.replace import vectorize_graph
 from pytensor.graph.traversal import ancestors, toposort
 
-from pymc_hidden_ising.distributions.graph_tools import Model, Tensor, numpy_function
+from pymc_hidden_ising.distributions.graph_tools import Model, Point, Tensor, numpy_function
 from pymc_hidden_ising.graphs.nodes import as_index, as_table_index
 from pymc_hidden_ising.posterior.arviz_hosts import Results, read_groups
 from pymc_hidden_ising.structure.label_sets import LabelSet
@@ -79,13 +79,13 @@ def _vectorized(outputs: Sequence[Tensor], replacements: dict[Tensor, Tensor]) -
 
 
 def _for_many_draws(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Callable | None:
-    """None if an Op does not vectorise, as with `pymc.dims` and some indexing in PyTensor 2."""
+    """None if an Op does not vectorise, as with `pymc.dims`, mixtures and PyTensor 2's indexing."""
     if any(hasattr(v, "dims") for v in ancestors(outputs)):
         return None
     stacked = [pt.tensor(dtype=v.dtype, shape=(None, *v.type.shape)) for v in inputs]
     try:
         graphs = _vectorized(outputs, dict(zip(inputs, stacked, strict=True)))
-    except NotImplementedError:
+    except (NotImplementedError, ValueError):
         return None
     return numpy_function(stacked, graphs)
 
@@ -116,6 +116,12 @@ def draws_of(posterior: xr.Dataset, inputs: Sequence[Tensor]) -> list[np.ndarray
         c.reshape(-1, *c.shape[2:]).astype(v.dtype, copy=False)
         for v, c in zip(inputs, columns, strict=True)
     ]
+
+
+def point_of(posterior: xr.Dataset, inputs: Sequence[Tensor]) -> Point:
+    """The first draw of these variables."""
+    rows = draws_of(posterior.isel(chain=[0], draw=[0]), inputs)
+    return {variable.name: row[0, ...] for variable, row in zip(inputs, rows, strict=True)}
 
 
 def evaluate_chunks(

@@ -19,6 +19,7 @@ from pymc_hidden_ising.distributions.pymc_internals import without_transforms
 from pymc_hidden_ising.distributions.registration import is_label_variable
 from pymc_hidden_ising.posterior.arviz_hosts import Results, read_groups
 from pymc_hidden_ising.posterior.draws import evaluate_draws, posterior_of, variable_of
+from pymc_hidden_ising.posterior.state_traits import States
 from pymc_hidden_ising.structure.conditional import Conditional, Row
 from pymc_hidden_ising.structure.hidden_data import HiddenData
 from pymc_hidden_ising.structure.label_sets import LabelSet, latent_sets
@@ -60,7 +61,7 @@ class LabelLaws:
 
     def __init__(self, labels: LabelSet, idata: Results) -> None:
         self.labels, self.idata, self.posterior = labels, idata, posterior_of(idata)
-        model, readers = labels.model, labels.readers
+        model, readers, self.states = labels.model, labels.readers, States(labels)
         #: The log-density of each reader, unless one has sampled labels of its own.
         self.terms: list[Tensor] = []
         is_hidden = any(getattr(reader.owner.op, "is_sampled", False) for reader in readers)
@@ -69,6 +70,9 @@ class LabelLaws:
         self.point = self._first_point()
         self.data = None if labels.hidden is None else HiddenData(labels)
         self.conditional = Conditional(labels, self.data, self.terms, self.point)
+        known = self.conditional.known
+        #: The state of each label that is data, and -1 for the others.
+        self.known = np.full(labels.free_mask.size, -1, np.int8) if known is None else known.ravel()
         #: Whether the potentials say all there is. If not, only the stored labels do.
         self.is_local = not is_hidden and self.conditional.remainder is None
         needed = values_behind(model, self.conditional.outputs) + [labels.value] * (
@@ -101,18 +105,27 @@ class LabelLaws:
         for values in map(iter, evaluate_draws(posterior, inputs, outputs, size)):
             yield self.conditional.rows(values), list(values)
 
-    def local_potentials(self, terms: list[Tensor]) -> Tensor:
-        """What some of the terms say about each label, of shape (K, rows · n)."""
+    def local_potentials(self, readers: list[Tensor]) -> Tensor:
+        """What some of the readers say about each label, of shape (K, rows · n)."""
+        terms = [self.terms[self.labels.readers.index(reader)] for reader in readers]
         local = Conditional(self.labels, None, terms, self.point).outputs[-1]
         return local.swapaxes(0, 1).reshape((self.labels.law.n_states, -1))
 
     def stored_states(self) -> np.ndarray:
         """The sampled labels, as state numbers of shape (chain, draw, rows · n)."""
-        labels, known = self.labels, self.conditional.known
+        labels = self.labels
         assert labels.value is not None
         stored = variable_of(self.posterior, labels.value.name).to_numpy()
-        states = np.zeros((*stored.shape[:2], labels.free_mask.size), np.int8)
-        states[:] = 0 if known is None else known.ravel()
+        states = np.tile(self.known, (*stored.shape[:2], 1))
         given = labels.law.convention.states(stored).reshape(*stored.shape[:2], -1)
         states[..., labels.free_mask.ravel()] = given
         return states
+
+    def stored_shares(self, orders: np.ndarray | None) -> np.ndarray:
+        """How often the sampled labels are in each state, over (chain, state, label)."""
+        states = self.stored_states()
+        if orders is not None:
+            ranks = orders.argsort(axis=1).astype(np.int8)
+            for own, rank in zip(states.reshape(len(ranks), -1), ranks, strict=True):
+                own[:] = rank[own]
+        return np.stack([(states == k).mean(axis=1) for k in range(self.states.count)], axis=1)

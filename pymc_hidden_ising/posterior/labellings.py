@@ -7,11 +7,11 @@ import pandas as pd
 import xarray as xr
 
 from pymc_hidden_ising._base.checks import Seed
-from pymc_hidden_ising._base.messages import logger, progress_bar
+from pymc_hidden_ising._base.messages import logger, warn
 from pymc_hidden_ising.distributions.graph_tools import Model
 from pymc_hidden_ising.planning.label_draws import best_labels
-from pymc_hidden_ising.posterior.arviz_hosts import Results
-from pymc_hidden_ising.posterior.chain_checks import ChainWatch, check_chains
+from pymc_hidden_ising.posterior.arviz_hosts import Results, build_results, read_groups
+from pymc_hidden_ising.posterior.chain_checks import check_chains
 from pymc_hidden_ising.posterior.draws import (
     add_to_group,
     collect,
@@ -21,37 +21,50 @@ from pymc_hidden_ising.posterior.draws import (
     thinned,
 )
 from pymc_hidden_ising.posterior.label_laws import LabelLaws, model_of_draws, one_set
-from pymc_hidden_ising.posterior.label_sources import sources
 from pymc_hidden_ising.posterior.label_switching import state_orders
 from pymc_hidden_ising.posterior.marginals import chain_marginals
-from pymc_hidden_ising.structure.label_sets import latent_sets
+from pymc_hidden_ising.posterior.misfit import check_residuals
+from pymc_hidden_ising.posterior.tour import Tour
+from pymc_hidden_ising.structure.label_sets import LabelSet, latent_sets
 
 _MEAN_BUDGET = 1e9  # potentials to compute for their posterior mean
+_FEW_DRAWS = 0.01  # the share in another numbering that no average of the labels would show
 
 
-def label_draws(
-    laws: LabelLaws, rng: np.random.Generator, progressbar: bool
-) -> Iterator[np.ndarray]:
+def label_draws(tour: Tour, progressbar: bool) -> Iterator[np.ndarray]:
     """At each draw in turn, int8 labels from their conditional law, in that draw's numbering."""
-    labels, posterior = laws.labels, laws.posterior
-    values, count = labels.law.convention.values.astype(np.int8), posterior.sizes["draw"]
+    laws, labels = tour.laws, tour.laws.labels
+    values = labels.law.convention.values.astype(np.int8)
     if not laws.is_local:
         yield from values[laws.stored_states()].reshape(-1, *labels.shape)
         return
-    # A chain of sweeps must not be thrown by draws that trade the states' numbers.
-    is_swept = not sources(labels, rng, for_draws=True)[0].is_exact
-    orders, watch = state_orders(labels, posterior) if is_swept else None, ChainWatch(laws)
-    with progress_bar("Drawing labels", posterior.sizes["chain"] * count, progressbar) as advance:
-        for draw, (rows, _) in enumerate(laws.at(posterior)):
-            if draw % count == 0:
-                chain = sources(labels, rng, for_draws=True)
-            order = np.arange(len(values)) if orders is None else orders[draw]
-            pairs = zip(chain, rows, strict=True)
-            states = np.concatenate([source.draw(row.renumbered(order)) for source, row in pairs])
-            watch.add(draw, states)
-            advance()
-            yield values[order].take(states).reshape(labels.shape)
-    watch.check()
+    for stop in tour.stops("Drawing labels", progressbar, for_draws=True):
+        states = np.concatenate([source.draw(row) for source, row in stop.rows])
+        tour.watch(stop, states)
+        yield values[stop.order].take(states).reshape(labels.shape)
+    tour.check()
+
+
+def drawn_labels(tour: Tour, progressbar: bool) -> dict[str, xr.DataArray]:
+    """`label_draws`, as the variables of a posterior."""
+    labels = tour.laws.labels
+    axes = node_axes(labels, labels.name, labels.shape)
+    dtype = np.int8 if labels.is_private else labels.labels.dtype
+    whole = collect(tour.posterior, label_draws(tour, progressbar), labels.shape, dtype, *axes)
+    results = {labels.labels_name: whole}
+    if labels.observed is not None:  # its unobserved part must stay in step
+        free, name = whole.to_numpy()[..., labels.free_mask], labels.value.name  # type: ignore[union-attr]
+        results[name] = xr.DataArray(free, dims=("chain", "draw", f"{name}_dim_0"))
+    return results
+
+
+def in_turn(sets: list[LabelSet]) -> list[LabelSet]:
+    """The order in which to draw sets, each given the newest labels of the others.
+
+    That is a Gibbs sweep from the stored labels, so it keeps their joint law. Private labels come
+    last, since they are not stored for others to read.
+    """
+    return sorted(sets, key=lambda labels: labels.is_private)
 
 
 def recover_labels(
@@ -63,22 +76,24 @@ def recover_labels(
 ) -> Results:
     """Add `<name>_labels` to the posterior, in place: a labelling for each draw.
 
-    The labels are drawn for the model's present data, and replace any that were there. Each goes
-    with the parameters of its own draw. If chains sit in mirrored modes, pass the result through
-    `align_signs` or `align_components` before averaging, or use `label_probabilities`, which
-    aligns by itself.
+    The labels are drawn for the model's present data, and replace any that were there. Sets that
+    share data are drawn jointly. Each labelling goes with the parameters of its own draw, so it
+    has that draw's numbering. Where `label_probabilities` has another, a warning says so.
     """
-    rng, posterior, results = np.random.default_rng(random_seed), posterior_of(idata), {}
-    for labels in latent_sets(model_of_draws(model)):
-        draws = label_draws(LabelLaws(labels, idata), rng, progressbar)
-        axes = node_axes(labels, labels.name, labels.shape)
-        dtype = np.int8 if labels.is_private else labels.labels.dtype
-        results[labels.labels_name] = collect(posterior, draws, labels.shape, dtype, *axes)
-        if labels.observed is not None:  # its unobserved part must stay in step
-            free = results[labels.name].to_numpy()[..., labels.free_mask]
-            name = labels.value.name  # type: ignore[union-attr]
-            results[name] = xr.DataArray(free, dims=("chain", "draw", f"{name}_dim_0"))
-    add_to_group(idata, "posterior", results)
+    rng, posterior = np.random.default_rng(random_seed), posterior_of(idata)
+    working = build_results(read_groups(idata))
+    for labels in in_turn(latent_sets(model_of_draws(model))):
+        orders = state_orders(laws := LabelLaws(labels, working), posterior)
+        tour = Tour(laws, laws.posterior, rng, orders)
+        add_to_group(working, "posterior", drawn_labels(tour, progressbar))
+        check_residuals(tour)
+        if (share := (np.diff(orders) < 0).any(axis=1).mean()) > _FEW_DRAWS:
+            warn(
+                f"{share:.0%} of the draws number the states of {labels.name!r} otherwise than "
+                "label_probabilities does, and their labels follow them. For one numbering, call "
+                "idata = pmhi.align_components(idata) first."
+            )
+    idata["posterior"] = read_groups(working)["posterior"]
     return idata
 
 
@@ -104,10 +119,11 @@ def most_probable_labels(
             f"Some terms of the model read several of the labels {labels.name!r} at once, so they "
             "have no potentials to maximise. Use label_probabilities(idata).idxmax(axis=1)."
         )
-    marginals = chain_marginals(laws, True, np.random.default_rng(0), progressbar)
+    marginals, tour = chain_marginals(laws, True, np.random.default_rng(0), progressbar)
     check_chains(laws, marginals, are_aligned=True)
+    check_residuals(tour)
     posterior = thinned(laws.posterior, int(max(50, _MEAN_BUDGET / marginals.size / 10)))
-    orders, totals = state_orders(labels, posterior), [[0.0, 0.0] for _ in range(labels.n_rows)]
+    orders, totals = state_orders(laws, posterior), [[0.0, 0.0] for _ in range(labels.n_rows)]
     for order, (rows, _) in zip(orders, laws.at(posterior), strict=True):
         for total, row in zip(totals, rows, strict=True):
             total[:] = total[0] + row.strengths, total[1] + row.potentials[order]

@@ -1,22 +1,15 @@
-"""Posterior predictive draws, with new labels or with the fitted ones."""
+"""Posterior predictive draws: with new labels, the fitted ones, or those of the other data."""
 
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
-import pytensor.tensor as pt
+import xarray as xr
 
 from pymc_hidden_ising._base.checks import Seed, check_choice
 from pymc_hidden_ising._base.messages import progress_bar
-from pymc_hidden_ising.distributions.graph_tools import (
-    Model,
-    Tensor,
-    as_tensor,
-    numpy_function,
-    shape_of,
-    substitute,
-    values_behind,
-)
-from pymc_hidden_ising.posterior.arviz_hosts import Results
+from pymc_hidden_ising.distributions.graph_tools import Model, as_tensor, shape_of
+from pymc_hidden_ising.posterior.arviz_hosts import Results, build_results, read_groups
 from pymc_hidden_ising.posterior.draws import (
     add_to_group,
     axes_of,
@@ -26,44 +19,77 @@ from pymc_hidden_ising.posterior.draws import (
     posterior_of,
 )
 from pymc_hidden_ising.posterior.label_laws import LabelLaws, model_of_draws
-from pymc_hidden_ising.posterior.labellings import label_draws
-from pymc_hidden_ising.structure.label_sets import LabelSet, label_sets, reads
+from pymc_hidden_ising.posterior.label_sources import sources
+from pymc_hidden_ising.posterior.label_switching import state_orders
+from pymc_hidden_ising.posterior.labellings import drawn_labels, in_turn, label_draws
+from pymc_hidden_ising.posterior.left_out import LeftOut, left_out
+from pymc_hidden_ising.posterior.replicates import Replicates
+from pymc_hidden_ising.posterior.tour import Tour
+from pymc_hidden_ising.structure.label_sets import LabelSet, label_sets
 
 
-def _replicates(model: Model, sets: list[LabelSet], given: dict[LabelSet, Tensor]) -> dict:
-    """A graph by name for each variable that labels bear on, with `given` labels or new ones."""
-    drawn: dict[Tensor, Tensor] = {}  # for the variables that are drawn again
-    results, owners = {}, {rv: labels for labels in sets for rv in labels.parts}
-    wholes = dict(given)
+def _room(posterior: xr.Dataset, model: Model, name: str, dtype: str) -> xr.DataArray:
+    own = next((labels for labels in label_sets(model) if labels.name == name), None)
+    shape = own.shape if own and own.hidden is None else shape_of(as_tensor(model[name]))
+    axes = node_axes(own, name, shape) if own else axes_of(model, name, shape)
+    return empty_draws(posterior, shape, dtype, *axes)
 
-    def again(outputs: list[Tensor]) -> list[Tensor]:
-        return substitute(outputs, {rv: model.rvs_to_values[rv] for rv in model.basic_RVs} | drawn)
 
-    def copy(rv: Tensor) -> Tensor:
-        return rv.owner.clone_with_new_inputs(again(rv.owner.inputs), strict=False).outputs[
-            rv.index
-        ]
+def _complete(name: str, values: np.ndarray) -> np.ndarray:
+    if np.isnan(values).any():
+        raise ValueError(
+            f"The parameters of {name!r} read missing values (NaN), such as lagged data past the "
+            "last observation, so it cannot be drawn there. Fill in what they read: to forecast, "
+            "add one step at a time, with the last step's draw as its lag."
+        )
+    return values
 
-    # A model names its variables in an order in which each comes after those that it reads.
-    for name, rv in ((k, v) for k, v in model.named_vars.items() if v in model.basic_RVs):
-        if (labels := owners.get(rv)) and rv is not labels.summary:
-            if labels not in wholes:
-                wholes[labels] = copy(labels.labels)
-            whole = wholes[labels]
-            if labels.hidden is not None:
-                op = labels.hidden.owner.op
-                results[name] = drawn[rv] = op.draw_graph(whole, again(labels.components))
-                continue
-            kind, mask = rv.type, labels.free_mask if rv is labels.variable else ~labels.free_mask
-            whole = whole.astype(kind.dtype)
-            drawn[rv] = kind.filter_variable(whole if rv is labels.labels else whole[mask])
-            if rv is labels.observed:
-                results[labels.name] = whole
-        elif rv not in owners and any(reads(model, rv.owner.inputs, parent) for parent in drawn):
-            if rv in model.observed_RVs:
-                results[rv.name] = drawn[rv] = copy(rv)
-            elif not given:  # a parameter that depends on the labels is new with them
-                drawn[rv] = copy(rv)
+
+def _fitted(sets: list[LabelSet], idata: Results, rng: np.random.Generator) -> dict:
+    """For each set, its labels at one draw after another."""
+    streams: dict[LabelSet, Iterator[np.ndarray]] = {}
+    working = build_results(read_groups(idata))
+    for labels in in_turn(sets):
+        laws = LabelLaws(labels, working)
+        is_swept = laws.is_local and not sources(labels, rng, for_draws=True)[0].is_exact
+        tour = Tour(
+            laws, laws.posterior, rng, state_orders(laws, laws.posterior) if is_swept else None
+        )
+        if any(labels.value in (*other.data_parents, *other.prior_parents) for other in sets):
+            add_to_group(working, "posterior", drawn := drawn_labels(tour, False))
+            streams[labels] = itertools.chain(*drawn[labels.labels_name].to_numpy())
+        else:
+            streams[labels] = label_draws(tour, False)
+    return streams
+
+
+def _left_out(left: LeftOut, rng: np.random.Generator, show: bool) -> dict[str, xr.DataArray]:
+    """Each observation gets a state of its own, even where several share a label."""
+    labels, posterior = left.laws.labels, left.laws.posterior
+    model, replicates = labels.model, Replicates(labels.model, left.sets, rng, chained=False)
+    rows = draws_of(posterior, replicates.inputs)
+    results = {
+        own.rv.name: _room(posterior, model, own.rv.name, own.rv.dtype) for own in left.observations
+    }
+    # Over (set, state): the label of each set in each of their joint states.
+    values = np.array([*itertools.product(*(s.law.convention.values for s in left.sets[::-1]))]).T[
+        ::-1
+    ]
+    arrays = [result.to_numpy().reshape(-1, *result.shape[2:]) for result in results.values()]
+    for draw, found in enumerate(left.weights(rng, show)):
+        point = [row[draw, ...] for row in rows]
+        for own, array, (weights, _) in zip(left.observations, arrays, found, strict=True):
+            states = (
+                (weights + rng.gumbel(size=weights.shape)).argmax(axis=0).reshape(own.owners.shape)
+            )
+            if own.rv is labels.observed:
+                array[draw] = values[0, states]
+            elif own.rv not in labels.readers:
+                array[draw] = replicates(point, [values[0, states]])[own.rv.name]
+            for state in np.unique(states) if own.rv in labels.readers else ():
+                drawn = replicates(point, [np.full(labels.shape, v) for v in values[:, state]])
+                array[draw, ...][states == state] = drawn[own.rv.name][states == state]
+            _complete(own.rv.name, array[draw])
     return results
 
 
@@ -82,49 +108,43 @@ def sample_predictive(
 
     Parameters
     ----------
-    labels : {"new", "fitted"}
+    labels : {"new", "fitted", "left_out"}
         "new" draws labels from the graph's prior: a replicate of the whole study. "fitted" draws
         them given the model's data: new data at the same nodes, to impute or forecast.
+        "left_out" draws each observation given all the other data, and not itself. Those draws
+        match `compute_conditional_log_likelihood`, as `az.loo_pit` and `az.loo_metrics` need.
     """
-    check_choice(labels, "labels", ("new", "fitted"))
+    check_choice(labels, "labels", ("new", "fitted", "left_out"))
     model, posterior = model_of_draws(model), posterior_of(idata)
     rng = np.random.default_rng(random_seed)
-    sets, given = label_sets(model), {}
-    streams: dict[Tensor, Iterator[np.ndarray]] = {}
-    own: LabelSet | None
-    for own in sets if labels == "fitted" else ():
-        given[own] = (
-            pt.tensor(dtype="int8", shape=own.shape)
-            if own.is_latent
-            else model.rvs_to_values[own.labels]
+    sets = label_sets(model)
+    results: dict[str, xr.DataArray] = {}
+    if labels == "left_out":
+        for left in left_out(sets, idata):
+            results = _left_out(left, rng, progressbar) | results
+    else:
+        streams = (
+            _fitted([s for s in sets if s.is_latent], idata, rng) if labels == "fitted" else {}
         )
-        if own.is_latent:
-            streams[given[own]] = label_draws(LabelLaws(own, idata), rng, progressbar=False)
-    graphs = {name: as_tensor(graph) for name, graph in _replicates(model, sets, given).items()}
-    if not graphs:
+        for own in (s for s in sets if labels == "fitted" and not s.is_latent):
+            observed = own.law.convention.values[own.known()].reshape(own.shape)
+            streams[own] = itertools.repeat(
+                observed, posterior.sizes["chain"] * posterior.sizes["draw"]
+            )
+        replicates = Replicates(model, list(streams), rng)
+        results = {k: _room(posterior, model, k, g.dtype) for k, g in replicates.graphs.items()}
+        arrays = {name: result.to_numpy() for name, result in results.items()}
+        rows = draws_of(posterior, replicates.inputs)
+        indices = list(np.ndindex(posterior.sizes["chain"], posterior.sizes["draw"]))
+        with progress_bar("Predictive draws", len(indices), progressbar) as advance:
+            for draw, (index, *given) in enumerate(zip(indices, *streams.values(), strict=True)):
+                for name, value in replicates([row[draw, ...] for row in rows], given).items():
+                    arrays[name][index] = _complete(name, value)
+                advance()
+    if not results:
         raise ValueError(
             "The model has no Hidden distribution, no observed labels, and no observed variable "
             "that reads labels. Use pm.sample_posterior_predictive."
         )
-    by_name, results = {own.name: own for own in sets}, {}
-    for name, graph in graphs.items():
-        own = by_name.get(name)
-        shape = own.shape if own and own.hidden is None else shape_of(as_tensor(model[name]))
-        axes = node_axes(own, name, shape) if own else axes_of(model, name, shape)
-        results[name] = empty_draws(posterior, shape, graph.dtype, *axes)
-    inputs = values_behind(model, graphs.values())
-    # NumPy draws as quickly as compiled code would, and needs no compiling.
-    function = numpy_function(
-        [*inputs, *streams], list(graphs.values()), random_seed=int(rng.integers(2**30))
-    )
-    rows, arrays = draws_of(posterior, inputs), [result.to_numpy() for result in results.values()]
-    indices = list(np.ndindex(arrays[0].shape[:2]))
-    with progress_bar("Predictive draws", len(indices), progressbar) as advance:
-        for draw, (index, *states) in enumerate(zip(indices, *streams.values(), strict=True)):
-            for array, value in zip(
-                arrays, function(*(row[draw, ...] for row in rows), *states), strict=True
-            ):
-                array[index] = value
-            advance()
     add_to_group(idata, "posterior_predictive", results)
     return idata

@@ -1,4 +1,4 @@
-"""The labels' probabilities, and discoveries from them."""
+"""The labels' probabilities, pooled or chain by chain, and discoveries from them."""
 
 from typing import Any
 
@@ -8,10 +8,11 @@ import pandas as pd
 from pymc_hidden_ising._base.checks import Seed, as_finite, check_probability
 from pymc_hidden_ising.distributions.graph_tools import Model
 from pymc_hidden_ising.posterior.arviz_hosts import Results
-from pymc_hidden_ising.posterior.chain_checks import check_chains
+from pymc_hidden_ising.posterior.chain_checks import best_chain, chain_scores, check_chains, matched
 from pymc_hidden_ising.posterior.draws import node_index
 from pymc_hidden_ising.posterior.label_laws import LabelLaws, one_set
 from pymc_hidden_ising.posterior.marginals import chain_marginals
+from pymc_hidden_ising.posterior.misfit import check_residuals
 
 
 def label_probabilities(
@@ -29,9 +30,10 @@ def label_probabilities(
     data. So `model` may be another model with the same parameters, on a graph of any size. On a
     wide graph those probabilities come from sweeps, at evenly spaced draws.
 
-    With `align`, draws in mirrored or permuted modes are matched first, and states that traded
-    places are numbered by the location of their components. So are Ising states whose prior treats
-    them alike: +1 is then the high one. Other states keep the numbers that they have in the draws.
+    With `align`, draws in mirrored or permuted modes are matched first. States that traded places
+    are numbered as their priors prefer, or else by the location of their components. So are Ising
+    states whose priors are alike: +1 is then the high one. Other states keep the numbers that they
+    have in the draws, and so does any state that known labels or the field pin.
 
     Returns
     -------
@@ -39,10 +41,39 @@ def label_probabilities(
         Indexed by node id, with the columns -1 and 1 for Ising, or 0..K-1 for Potts.
     """
     laws = LabelLaws(labels := one_set(model, var_name), idata)
-    marginals = chain_marginals(laws, align, np.random.default_rng(random_seed), progressbar)
+    marginals, tour = chain_marginals(laws, align, np.random.default_rng(random_seed), progressbar)
     check_chains(laws, marginals, are_aligned=align)
+    check_residuals(tour)
     states = pd.Index(labels.law.convention.values, name="state")
     return pd.DataFrame(marginals.mean(axis=0).T, node_index(labels), states)
+
+
+def compare_chains(
+    idata: Results,
+    *,
+    model: Model | None = None,
+    var_name: str | None = None,
+    random_seed: Seed = 0,
+    progressbar: bool = True,
+) -> pd.DataFrame:
+    """A row for each chain, to show whether they found the same mode.
+
+    Returns
+    -------
+    DataFrame
+        "lp" is the chain's mean log-density. "mode_mass", where the run reports it, is the log of
+        the posterior mass of the chain's mode, up to a constant. The best chain has the highest
+        "mode_mass", or without one the highest "lp". "agreement" is the share of nodes whose most
+        probable state is as in the best chain, after matching the states that are not pinned. A
+        column for each of that chain's states holds the expected size of the class.
+    """
+    laws = LabelLaws(one_set(model, var_name), idata)
+    marginals, _ = chain_marginals(laws, True, np.random.default_rng(random_seed), progressbar)
+    marginals, table = matched(laws, marginals), chain_scores(laws)
+    likeliest = marginals.argmax(axis=1)
+    table["agreement"] = (likeliest == likeliest[best_chain(laws)]).mean(axis=1)
+    table[laws.labels.law.convention.values.tolist()] = marginals.sum(axis=2)
+    return table
 
 
 def discoveries(probabilities: Any, *, fdr: float = 0.05) -> pd.Series:

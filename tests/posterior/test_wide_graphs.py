@@ -67,7 +67,8 @@ def test_new_data_and_new_graphs_carry_the_parameters_uncertainty(rng):
 def test_draws_that_trade_numbers_do_not_throw_the_sweeps(rng):
     x, mus = rng.normal(MU[BANDS]), rng.permuted(np.tile(MU, (2, 100, 1)), axis=2)
     with model_of(widened(STRIP), x, 1.2):
-        idata = pmhi.recover_labels(posterior_from(mu=mus), random_seed=0)
+        with pytest.warns(pmhi.ReliabilityWarning, match="align_components"):
+            idata = pmhi.recover_labels(posterior_from(mu=mus), random_seed=0)
         exact = exact_marginals(STRIP, x, MU, 1.2)
         assert_close(pmhi.label_probabilities(idata).to_numpy(), exact)
     fitted = np.take_along_axis(draws_of(idata, "mu"), draws_of(idata, "x_labels"), axis=1)
@@ -107,6 +108,7 @@ def with_lp(lp, **draws):
     return build_results({"posterior": posterior, "sample_stats": statistics})
 
 
+@pytest.mark.filterwarnings("ignore:.* of the draws number the states")
 def test_chains_in_different_modes_are_named_with_their_gap(rng):
     modes = np.array([[-6, -5.5, 3], [-6, 0, 6], [6, -6, 0.0]])[:, None].repeat(40, axis=1)
     idata = with_lp([-950.0, -800, -801], mu=modes)
@@ -128,6 +130,7 @@ def test_chains_in_different_modes_are_named_with_their_gap(rng):
     np.testing.assert_allclose(table.loc[2, [0, 1, 2]], 100, atol=1)
 
 
+@pytest.mark.filterwarnings("ignore::pymc_hidden_ising.MisfitWarning")
 def test_an_empty_or_collapsed_class_is_pointed_out(rng):
     x = rng.normal(4 * MU[BANDS])
     with (
