@@ -54,7 +54,7 @@ def stripes():
     return Stripes(EXCHANGEABLE)
 
 
-@pytest.mark.parametrize("seed", [0, 1, 2])
+@pytest.mark.parametrize("seed", [0, 6, 10], ids=["pinned lattice", "unknown beta", "hubs"])
 def test_the_sampler_is_right(seed):
     outcome = judge(seed)
     assert outcome.verdict == "right", f"{outcome}\n{outcome.details}"
