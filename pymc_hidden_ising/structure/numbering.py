@@ -52,7 +52,7 @@ def decisive_orders(allowed: np.ndarray, *views: np.ndarray) -> np.ndarray:
 
 def _standardised(features: np.ndarray, floor: float) -> np.ndarray:
     """In units of the spread within chains of the sorted values, which no numbering affects."""
-    noise = np.sqrt(np.median(np.sort(features, axis=2).var(axis=1), axis=(0, 1)))
+    noise = np.sqrt(np.median(np.concatenate(np.sort(features, axis=2).var(axis=1)), axis=0))
     features = np.concatenate(features)
     spread = features.std(axis=1).mean(axis=0)
     scale = np.maximum(noise, 1e-3 * spread + floor) + 1e-300
@@ -69,10 +69,8 @@ def matched_orders(
     have traded places both without the field and with it: a field that changes sign under fixed
     components is real uncertainty, and so are components that cross under a fixed field.
     """
-    count, views = (
-        features.shape[1],
-        [_standardised(features, 0), _standardised(field, _FIELD_NOISE)],
-    )
+    count = features.shape[1]
+    views = _standardised(features, 0), _standardised(field, _FIELD_NOISE)
     orders = np.tile(np.arange(len(allowed)), (len(views[0]), 1))
     if not views[0].size:
         return orders

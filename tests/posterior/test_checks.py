@@ -162,6 +162,7 @@ def test_fewer_classes_are_advised_only_for_more_than_two_and_then_work():
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning:zarr")
+@pytest.mark.skipif(pm.__version__ < "6", reason="PyMC 5 needs zarr 2, and nutpie zarr 3")
 def test_chains_in_a_zarr_trace_have_their_lp():
     zarr = pytest.importorskip("zarr")
     from pymc.backends.zarr import ZarrTrace
