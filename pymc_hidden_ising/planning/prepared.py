@@ -123,17 +123,17 @@ class PreparedGraph:
     ) -> Target:
         return Target(self.sweeper, strengths, potentials, columns)
 
-    def table(self, direction: Any, potentials: np.ndarray) -> PathTable:
+    def table(self, direction: Any, potentials: np.ndarray, fineness: int = 1) -> PathTable:
         """The table of log Z at every multiple of these strengths."""
         if (potentials == potentials[:, :1]).all():
             potentials = potentials[:, :1]
         unit = self.target(direction, potentials + 0.0)
         content = self.digest.encode() + unit.strengths.tobytes() + unit.potentials.tobytes()
-        key = hashlib.sha256(content).digest()
+        key = hashlib.sha256(content + bytes(fineness - 1)).digest()
         if key not in self._tables:
             if len(self._tables) == _MAX_TABLES:
                 del self._tables[next(iter(self._tables))]
-            self._tables[key] = PathTable(unit, int.from_bytes(key))
+            self._tables[key] = PathTable(unit, int.from_bytes(key), fineness)
         return self._tables[key]
 
 

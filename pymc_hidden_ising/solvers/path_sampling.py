@@ -33,7 +33,7 @@ _NEGLIGIBLE = 0.05  # nats across a cell
 
 
 class StuckError(Exception):
-    """Opposite starts did not meet between these two multiples of the direction."""
+    """Between these two multiples of the direction, opposite starts did not meet or no cell fit."""
 
     def __init__(self, low: float, high: float) -> None:
         super().__init__(low, high)
@@ -63,15 +63,16 @@ class _Cell(NamedTuple):
 
 
 class PathTable:
-    """`unit` is the law at t = 1. `seed` should identify it."""
+    """`unit` is the law at t = 1. `seed` should identify it. `fineness` divides the errors."""
 
-    def __init__(self, unit: Target, seed: int) -> None:
+    def __init__(self, unit: Target, seed: int, fineness: int = 1) -> None:
         self.unit, self._seed, sweeper = unit, seed, unit.sweeper
         total = float(unit.strengths @ sweeper.total_weights)
         self._first = sweeper.n_nodes / max(total, 1e-300)  # the end of the first cell
         self._clusters_suffice = unit.is_flat and not sweeper.is_frustrated
         # A knot's error, in sds of the discord, is how far it moves beta's posterior in its sds.
-        self._accuracy = float(np.clip(math.sqrt(sweeper.cluster_cost / 3e9), 0.025, 0.04))
+        self.accuracy = min(max(math.sqrt(sweeper.cluster_cost / 3e9), 0.025), 0.04) / fineness
+        self._max_batch = _MAX_BATCH * fineness**2
         self._knots: dict[tuple[float, bool], _Knot | None] = {}
         self._leaves: list[_Cell] = []
         self._cells: dict[tuple[float, float], _Cell | None] = {}
@@ -115,10 +116,10 @@ class PathTable:
             slopes = np.linalg.lstsq(centred[:, 1:], centred[:, 0])[0] * usable
             controlled, variance = means[:, 0] - means[:, 1:] @ slopes, rows[..., 0].var()
             error = controlled.std(ddof=3) / math.sqrt(_N_BATCHES)
-            goal = max(self._accuracy * math.sqrt(variance), _NEGLIGIBLE / max(t, self._first))
-            if error <= goal or batch >= _MAX_BATCH:
+            goal = max(self.accuracy * math.sqrt(variance), _NEGLIGIBLE / max(t, self._first))
+            if error <= goal or batch >= self._max_batch:
                 return _Knot(controlled.mean(), variance, error) if error <= 4 * goal else None
-            batch = min(math.ceil(batch * min(1.2 * (error / goal) ** 2, 4)), _MAX_BATCH)
+            batch = min(math.ceil(batch * min(1.2 * (error / goal) ** 2, 4)), self._max_batch)
 
     def _knots_at(self, spots: list[float], accurate: bool) -> list[_Knot | None]:
         missing = [t for t in spots if (t, accurate) not in self._knots]
@@ -134,7 +135,7 @@ class PathTable:
             list((map_in_threads if is_large else map)(simulate, missing))
         return [self._knots[t, accurate] for t in spots]
 
-    def _fit(self, low: float, high: float, accurate: bool, forced: bool) -> _Cell | None:
+    def _fit(self, low: float, high: float, accurate: bool) -> _Cell | None:
         """The cell, unless a knot is stuck or the quartic's fit or slopes betray it."""
         width = high - low
         found = self._knots_at((low + width * _SPOTS).tolist(), accurate)
@@ -149,7 +150,7 @@ class PathTable:
         # The fourth difference is blind to a sharp transition in the middle of the cell.
         hides_peak = variances[1:-1].max() > 1.3 * variances[[0, -1]].max()
         fits &= not (accurate and hides_peak and width**2 * variances.max() > 36)
-        if forced or (fits and (abs(slopes - variances) <= allowed).all()):
+        if fits and (abs(slopes - variances) <= allowed).all():
             return _Cell(low, high, quartic[::-1].tolist(), noise * width / 2)
         return None
 
@@ -172,9 +173,8 @@ class PathTable:
             low, high = high, 2 * high
         for depth in count():
             if (low, high) not in self._cells:
-                last = depth == _MAX_HALVINGS
-                promising = last or self._fit(low, high, False, False)
-                self._cells[low, high] = self._fit(low, high, True, last) if promising else None
+                promising = depth == _MAX_HALVINGS or self._fit(low, high, False)
+                self._cells[low, high] = self._fit(low, high, True) if promising else None
             if found := self._cells[low, high]:
                 self._leaves.append(found)
                 return found
