@@ -13,7 +13,7 @@ from pymc_hidden_ising._base.signs import signs_toward
 from pymc_hidden_ising.estimators.objectives import minimise_iid
 from pymc_hidden_ising.estimators.sample import Sample
 from pymc_hidden_ising.graphs import Coupling
-from pymc_hidden_ising.planning.label_draws import LabelUpdater
+from pymc_hidden_ising.planning.label_kernel import LabelKernel
 from pymc_hidden_ising.planning.prepared import prepare
 from pymc_hidden_ising.solvers.convention import ISING
 
@@ -37,7 +37,7 @@ def summarise_posterior(
     """The mean and draws of theta, turned to one side. Converged means 20 effective draws."""
     x, (n, d) = sample.x, sample.x.shape
     graph = prepare(coupling, 2)
-    update, precision = LabelUpdater(graph), n + PRIOR_SD**-2
+    update, precision = LabelKernel(graph).sweep, n + PRIOR_SD**-2
     theta, potentials = minimise_iid(sample).theta, np.zeros((2, n))
     labels = (x @ theta > 0).astype(np.int8)
     centres, noise = np.empty((_WARM_UP + _DRAWS, d)), rng.normal(size=(_WARM_UP + _DRAWS, d))

@@ -9,7 +9,16 @@ from pymc_hidden_ising.planning.prepared import PreparedGraph
 CONSTANT_BUDGET = 2e9
 #: Or this long, for each gradient, to spare a sampler a beta that could trap it.
 STRONG_BETA_BUDGET = 1e8
+#: Or this long, now and then, to redraw all the uncertain labels at once.
+COVER_BUDGET = 1e8
 STEP_OVERHEAD = 3e5  # of one iteration of PyMC's Python samplers
+CALL_OVERHEAD = 4e4  # of the Python around one gradient, one block or one level of annealing
+ELIMINATION_PER_NODE = 150.0  # at the least, unless the graph is a forest
+#: Up to this cost of a sweep, thoroughness takes seconds at most, so nothing is spared.
+SMALL_SWEEP = 1e5
+SEARCH_BUDGET = 1e10  # for one chain's candidate modes
+ANNEALING_BUDGET = 1e8  # for one run
+ANSWER_BUDGET = 2e9  # for one chain's probabilities, if the graph allows
 _STRONG_LOAD = 5.0  # about 1.4 times the critical value on a square lattice
 
 
@@ -34,6 +43,11 @@ def summing_budget(graph: PreparedGraph) -> float:
 def block_update_budget(graph: PreparedGraph) -> float:
     """The cost up to which a Markov chain gains by exact draws in place of sweeps."""
     return STEP_OVERHEAD + 10 * sweep_cost(graph)
+
+
+def region_budget(n_nodes: int) -> float:
+    """The cost up to which a slow region is worth an exact draw: width 12 for two states."""
+    return float(np.clip(3e4 * n_nodes, 5e5, 2e7))
 
 
 def drawing_budget(graph: PreparedGraph, size: int = 1) -> float:

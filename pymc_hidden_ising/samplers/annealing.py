@@ -19,7 +19,7 @@ def anneal(
 
     log weight_end(last labels) - log weight_start(first labels) - that "heat" is the log of an
     unbiased estimate of Z_end / Z_start (Neal, 2001). Clusters are swept at every `interval`th
-    level. With `reverse`, the run is the time reversal of one from `end` to `start`.
+    level, or never for 0. With `reverse`, the run is the time reversal of one from `end`.
     """
     sweeper, first = start.sweeper, start.log_weight(labels)
     if not np.isfinite(first + end.log_weight(labels)):
@@ -37,6 +37,6 @@ def anneal(
         share = level / (n_levels + 1)
         law = Target(sweeper, start.strengths + share * rise, base + share * slopes, start.columns)
         number = n_levels + 1 - level if reverse else level
-        law.sweep(labels, rng, (number - 1) % interval == 0, reverse)
+        law.sweep(labels, rng, interval > 0 and (number - 1) % interval == 0, reverse)
         work += slope()
     return end.log_weight(labels) - first - work / (n_levels + 1)

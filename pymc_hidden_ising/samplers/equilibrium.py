@@ -21,17 +21,15 @@ def independent_labels(target: Target, rng: Generator) -> np.ndarray:
     return labels
 
 
-def ordered_labels(target: Target) -> list[np.ndarray]:
+def ordered_labels(target: Target, count: int = _MAX_ORDERED_STARTS) -> list[np.ndarray]:
     """Labellings as ordered as the potentials allow, around each of the likeliest states."""
     sweeper, potentials = target.sweeper, target.per_node()
     ground = sweeper.ground_state
     ground = np.zeros(sweeper.n_nodes, np.int8) if ground is None else ground
-    if target.is_flat:
-        return [ground.copy()]
     possible = np.isfinite(potentials)
     totals = np.where(possible, potentials, 0).sum(axis=1) - 1e3 * (~possible).sum(axis=1)
     starts = []
-    for state in np.argsort(-totals, kind="stable")[:_MAX_ORDERED_STARTS]:
+    for state in np.argsort(-totals, kind="stable")[:count]:
         labels = (ground + state) % sweeper.n_states
         ruled_out = ~np.take_along_axis(possible, labels[None], 0)[0]
         labels[ruled_out] = potentials[:, ruled_out].argmax(axis=0)
@@ -40,7 +38,10 @@ def ordered_labels(target: Target) -> list[np.ndarray]:
 
 
 def opposite_starts(target: Target, rng: Generator) -> list[np.ndarray]:
-    return [independent_labels(target, rng), *ordered_labels(target)]
+    return [
+        independent_labels(target, rng),
+        *ordered_labels(target)[: 1 if target.is_flat else None],
+    ]
 
 
 def assured_share(target: Target) -> float:

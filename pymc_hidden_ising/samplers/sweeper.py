@@ -15,6 +15,7 @@ from pymc_hidden_ising.samplers.node_terms import class_sizes
 
 _THREADED_FROM = 100_000  # nodes
 _N_BLOCKS = 8
+_FAINT = 3e-3  # of the heaviest weight: such edges seldom hold a label in place
 
 
 class Sweeper:
@@ -68,6 +69,21 @@ class Sweeper:
     @cached_property
     def reversed_node_blocks(self) -> list[np.ndarray]:
         return [nodes[::-1].copy() for nodes in self.node_blocks]
+
+    @cached_property
+    def is_faint(self) -> np.ndarray:
+        """Which entries are far lighter than the heaviest, if together they hardly matter."""
+        sizes = abs(self.weights).sum(axis=0)
+        is_faint = sizes < _FAINT * self.max_weight
+        return is_faint & (sizes @ is_faint < _FAINT * self.n_nodes * min(self.max_weight, 1))
+
+    @cached_property
+    def links(self) -> sparse.csr_array:
+        """True on each stored edge that is not faint."""
+        pattern = ~self.is_faint, self.matrix.indices, self.matrix.indptr
+        links = sparse.csr_array(pattern, self.matrix.shape, copy=True)
+        links.eliminate_zeros()
+        return links
 
     def check(self, labels: np.ndarray) -> None:
         """The kernels do not check their indices, so nothing reaches them without this."""

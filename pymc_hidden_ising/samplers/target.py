@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from pymc_hidden_ising._base.threads import map_in_threads
 from pymc_hidden_ising.samplers import gibbs, swendsen_wang
@@ -105,6 +106,18 @@ class Target:
         if self.potentials.shape[1] == self.sweeper.n_nodes:
             return self.potentials
         return np.repeat(self.potentials, self.sweeper.n_nodes, axis=1)
+
+    def potentials_at(self, nodes: np.ndarray) -> np.ndarray:
+        """A copy of these nodes' potentials."""
+        columns = self.columns[nodes] if len(self.columns) else nodes
+        return self.potentials.take(columns, axis=1, mode="clip")
+
+    def loads(self, among: np.ndarray | None = None) -> np.ndarray:
+        """The most that its neighbours, or those in a mask, can add to each node's log-odds."""
+        matrix, weights = self.sweeper.matrix, abs(self.scale * self.entry_weights)
+        among = np.ones(self.sweeper.n_nodes) if among is None else among
+        stored = sparse.csr_array((weights, matrix.indices, matrix.indptr), matrix.shape)
+        return stored @ among + abs(self.pull) * among.sum()
 
     def at(self, strengths: Any) -> "Target":
         """The same potentials under other strengths."""

@@ -27,8 +27,8 @@ class Cuts:
         attracting = self.target.pull >= 0 and (self._weights >= 0).all()
         return len(self._potentials) == 2 and bool(attracting)
 
-    def _expanded(self, labels: np.ndarray, state: int, bonus: np.ndarray) -> np.ndarray:
-        """`bonus` is added to each state's potentials."""
+    def expanded(self, labels: np.ndarray, state: int, bonus: np.ndarray) -> np.ndarray:
+        """The best way to give `state` to more nodes, with `bonus` added to the potentials."""
         here, there, weights = labels[self._rows], labels[self._graph[1]], self._weights
         neither, only_here = weights * (here != there), weights * (there != state)
         cut = (only_here + weights * (here != state) - neither) / 2
@@ -49,7 +49,7 @@ class Cuts:
 
         def corner(bonus: float) -> tuple[float, int, float]:
             nonlocal best
-            labels = self._expanded(np.zeros(n, np.int8), 1, np.array([0, bonus]))
+            labels = self.expanded(np.zeros(n, np.int8), 1, np.array([0, bonus]))
             value, count = self.target.log_weight(labels), int(np.count_nonzero(labels))
             best = max(best, (value, labels), key=lambda found: found[0])
             return bonus, count, value + pull * count * (n - count)
@@ -80,7 +80,7 @@ class Cuts:
             for state in range(n_states + 1):
                 if state < n_states:  # the complete part is replaced by its tangent
                     bonus = target.pull * np.bincount(labels, minlength=n_states)
-                    moved = self._expanded(labels, state, bonus)
+                    moved = self.expanded(labels, state, bonus)
                 else:  # single nodes, which repelling edges need
                     frozen.sites(moved := labels.copy(), rng)
                 if (found := target.log_weight(moved)) > value:

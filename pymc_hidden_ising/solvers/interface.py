@@ -112,6 +112,9 @@ class ExactSolver(Solver, ABC):
     #: Rough nanoseconds for one call of `solve`, for choices between methods.
     cost: float
 
+    def log_z(self, strengths: Any, potentials: np.ndarray) -> float:
+        return self.solve(strengths, potentials).log_z
+
     @abstractmethod
     def draw(
         self, strengths: Any, potentials: np.ndarray, rng: np.random.Generator, size: int = 1

@@ -120,13 +120,14 @@ def _draw(
     potentials: np.ndarray,
     seed: int,
     labels: np.ndarray,
-) -> bool:
+) -> float:
+    """Fill each row of `labels`, if log Z is finite. Returns log Z."""
     tree = _unpack(as_pointer(integers), as_pointer(reals))
     combined = combine(tree.weights, strengths)
     work, log_z = _eliminate(tree, _needs_logs(reals, strengths), combined, potentials)
     if is_finite(log_z):
         draw_backward(tree, work, seed, labels)
-    return is_finite(log_z)
+    return log_z + combined[2]
 
 
 @kernel
@@ -195,11 +196,16 @@ class EliminationSolver(ExactSolver):
     def __str__(self) -> str:
         return f"variable elimination at width {self.width}"
 
+    def log_z(self, strengths: Any, potentials: np.ndarray) -> float:
+        """By the forward pass alone."""
+        inputs = checked_inputs(self.integers, strengths, potentials)
+        return _draw(self.integers, self.reals, *inputs, 0, np.empty((0, self.n_nodes), np.int8))
+
     def draw(
         self, strengths: Any, potentials: np.ndarray, rng: np.random.Generator, size: int = 1
     ) -> np.ndarray:
         labels = np.empty((size, self.n_nodes), np.int8)
         inputs = checked_inputs(self.integers, strengths, potentials)
-        if not _draw(self.integers, self.reals, *inputs, next_seed(rng), labels):
+        if not np.isfinite(_draw(self.integers, self.reals, *inputs, next_seed(rng), labels)):
             raise no_distribution()
         return labels
