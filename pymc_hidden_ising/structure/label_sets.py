@@ -121,6 +121,10 @@ class LabelSet:
         return self._behind(self.labels.owner.inputs[2:])
 
     @cached_property
+    def has_random_field(self) -> bool:
+        return bool(self._behind(self.labels.owner.inputs[3:]))
+
+    @cached_property
     def readers(self) -> list[Tensor]:
         """The variables and potentials whose log-density reads the labels' variable.
 
@@ -143,17 +147,26 @@ class LabelSet:
         graphs = [graph for term in self.readers for graph in _inputs_of(self.model, term)]
         return [v for v in self._behind([*self.components, *graphs]) if v is not self.value]
 
-    @cached_property
-    def plan(self) -> Plan:
-        model, (beta, field), parents = self.model, self.labels.owner.inputs[2:], self.prior_parents
-        is_lone = len(parents) == 1 and parents[0].ndim == 0 and "float" in parents[0].dtype
-        if is_lone and self.law.method == "sample":
-            is_lone = not any(parents[0] in other.data_parents for other in label_sets(model))
-        plan = self.law.plan(beta, field, is_lone)
+    def _plan(self, suits_table: bool) -> Plan:
+        plan = self.law.plan(*self.labels.owner.inputs[2:], suits_table)
         if self.hidden is not None:
             return plan
         how = ("sample", "a variable of the model") if self.is_latent else ("observed", "data")
         return Plan(how[0], f"they are {how[1]}", plan.prior, plan.prior_reason)
+
+    @cached_property
+    def plan(self) -> Plan:
+        """A table serves only if it serves the whole model, and one number lies behind it."""
+        if (own := self._plan(suits_table=True)).prior != "table":
+            return own
+        sets = label_sets(self.model)
+        priors = {labels: labels._plan(suits_table=True).prior for labels in sets}
+        first, *others = {v for s in sets if priors[s] == "table" for v in s.prior_parents} or [
+            None
+        ]
+        is_lone = first is not None and not others and not first.ndim and "float" in first.dtype
+        is_unread = not any(first in labels.data_parents for labels in sets)
+        return self._plan(is_lone and is_unread and "exchange" not in priors.values())
 
 
 def _inputs_of(model: Model, term: Tensor) -> list[Tensor]:
