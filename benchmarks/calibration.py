@@ -25,7 +25,7 @@ from threadpoolctl import threadpool_limits
 
 import pymc_hidden_ising as pmhi
 from pymc_hidden_ising.distributions.pymc_internals import seed_step
-from pymc_hidden_ising.steps import exchange
+from pymc_hidden_ising.steps import leap, normalisers
 from pymc_hidden_ising.structure.label_sets import label_sets
 
 N_RANKS, N_BINS, TUNE = 20, 10, 150
@@ -122,20 +122,16 @@ def build(case, observed):
 @contextmanager
 def short_auxiliary_runs():
     """The auxiliary labels start at the hidden ones, and get one sweep of the sites in all."""
-    latest, anneal = [None], exchange.anneal
 
-    def draw_prior(self, prior, states, check, rng):
-        self._max_levels = self.tuning.levels = 20  # for the hidden labels
-        prior.sites(states, rng)
-        latest[0] = states
-        return [states]
-
-    def anneal_hidden(labels, *rest):
-        return 0.0 if labels is latest[0] else anneal(labels, *rest)
+    def draw(self, state, row, own, rng):
+        labels = state.labels[row].copy()
+        state.prior(row).sites(labels, rng)
+        return [labels]
 
     with (
-        mock.patch.object(exchange.Exchange, "_draw_prior", draw_prior),
-        mock.patch.object(exchange, "anneal", anneal_hidden),
+        mock.patch.object(normalisers.Exchange, "draw", draw),
+        mock.patch.object(normalisers, "anneal", lambda *arguments: 0.0),
+        mock.patch.object(leap.Leap, "_n_levels", lambda *arguments: 20),  # for the hidden labels
     ):
         yield
 

@@ -14,7 +14,7 @@ from benchmarks import harness
 from benchmarks.harness import draws_per_second, gradient_call, sample, seconds, warm_seconds
 from pymc_hidden_ising import graphs
 from pymc_hidden_ising.planning.prepared import prepare
-from pymc_hidden_ising.steps import exchange
+from pymc_hidden_ising.steps import leap
 
 RNG = np.random.default_rng(2027)
 RATES = "/s"  # units that end in this are better when larger
@@ -170,7 +170,7 @@ def annealed_exchange():
     rng = np.random.default_rng(2027)
     coupling, covariates = graphs.lattice((40, 40)), rng.normal(size=(1600, 2))
     labels = pm.draw(pmhi.Ising.dist(coupling, 0.3, field=covariates @ [0.3, -0.2]), random_seed=1)
-    plain = mock.patch.object(exchange, "anneal", lambda *arguments: 0.0)
+    plain = mock.patch.object(leap.Leap, "_n_levels", lambda *arguments: 0)
     x, rates = rng.normal(0.8 * labels), []
     for patch in (nullcontext(), plain):
         with pm.Model(), patch:

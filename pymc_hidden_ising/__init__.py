@@ -15,6 +15,8 @@ from pymc_hidden_ising.estimators.point import Estimate, estimate
 from pymc_hidden_ising.estimators.score import score_test
 from pymc_hidden_ising.estimators.simulation import simulate
 from pymc_hidden_ising.estimators.unknown_beta import estimate_beta
+from pymc_hidden_ising.fitting.mean_field import fit_mean_field
+from pymc_hidden_ising.fitting.starts import find_starts
 from pymc_hidden_ising.graphs import Coupling
 from pymc_hidden_ising.planning.partition import log_partition
 from pymc_hidden_ising.planning.plan import Plan
@@ -32,9 +34,7 @@ from pymc_hidden_ising.reporting.label_plots import plot_labels
 from pymc_hidden_ising.reporting.plots import plot_comparison, plot_efficiency
 from pymc_hidden_ising.reporting.study import efficiency_study
 from pymc_hidden_ising.steps.label_step import LabelStep
-from pymc_hidden_ising.steps.starts import find_starts
 from pymc_hidden_ising.structure.label_sets import plan
-from pymc_hidden_ising.variational.fit import fit_mean_field
 
 __version__ = version("pymc-hidden-ising")
 

@@ -9,8 +9,9 @@ from scipy import sparse
 import pymc_hidden_ising as pmhi
 from pymc_hidden_ising.planning.prepared import prepare
 from pymc_hidden_ising.posterior.arviz_hosts import build_results
-from pymc_hidden_ising.steps.joint import Joint
+from pymc_hidden_ising.structure.compiled import CompiledModel
 from pymc_hidden_ising.structure.label_sets import label_sets
+from pymc_hidden_ising.structure.state import State
 
 
 def signed_graph(n, seed, density=0.6):
@@ -104,12 +105,11 @@ def draws_of(idata, name):
     return values.reshape(-1, *values.shape[2:])
 
 
-def joint_of(model, point=None, mode="FAST_COMPILE"):
+def state_of(model, point=None, mode="FAST_COMPILE"):
     """The label step's view of a model, at a point."""
     point = point or initial_point(model)
-    joint = Joint(model, label_sets(model), model.value_vars, point, {"mode": mode})
-    joint.start_at(point)
-    return joint
+    compiled = CompiledModel(model, label_sets(model), model.value_vars, point, {"mode": mode})
+    return State.initial(compiled, point)
 
 
 def initial_point(model):
@@ -118,8 +118,7 @@ def initial_point(model):
         return model.initial_point(0)
 
 
-def log_joint(joint, states):
+def log_joint(state, labels):
     """Of the parameters and these labels, less the prior's log Z."""
-    joint.kept[0].states.flat[:] = states
-    joint.kept[0].touch()
-    return joint.density() + joint.prior_weight()
+    rows = np.array(labels, np.int8).reshape(len(state.labels), -1)
+    return state.labelled(dict(enumerate(rows))).log_joint()

@@ -11,6 +11,7 @@ from pymc.distributions.shape_utils import _change_dist_size as change_dist_size
 from pymc.logprob.abstract import _logprob as logprob_of
 from pymc.sampling.mcmc import assign_step_methods, sample
 from pymc.step_methods.compound import BlockedStep
+from pymc.util import get_random_generator
 from pytensor.graph.op import Op
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
@@ -80,13 +81,13 @@ def without_transforms(model: pm.Model) -> pm.Model:
         rvs_to_values=values,
         values_to_rvs={value: rv for rv, value in values.items()},
         rvs_to_transforms=dict.fromkeys(values),
-        given_transforms=model.rvs_to_transforms,
+        original=model,
     )
 
 
 def ordered_variables(model: pm.Model) -> list[TensorVariable]:
     """Those that a transform sorts, in a model or in its view `without_transforms`."""
-    transforms = vars(model).get("given_transforms", model.rvs_to_transforms)
+    transforms = vars(model).get("original", model).rvs_to_transforms
     return [
         rv
         for rv, transform in transforms.items()
@@ -101,21 +102,46 @@ class _GivenLogp(pm.Model):
     def logp(self, *_: Any, **__: Any) -> TensorVariable:
         return self.given_logp
 
+    @property
+    def datalogp(self) -> TensorVariable:
+        return self.given_datalogp
 
-def model_with_logp(model: pm.Model, logp: TensorVariable) -> pm.Model:
-    """A view of the model on which PyMC's step methods sample another log-density."""
-    return _view(model, _GivenLogp, given_logp=logp)
+
+def model_with_logp(model: pm.Model, logp: TensorVariable, datalogp: TensorVariable) -> pm.Model:
+    """A view of the model on which step methods sample another log-density."""
+    return _view(model, _GivenLogp, given_logp=logp, given_datalogp=datalogp)
 
 
-def seed_step(step: BlockedStep, rng: np.random.Generator) -> None:
+def step_methods() -> list[type[BlockedStep]]:
+    """The very list that `pm.sample()` chooses from. On PyMC 5, other libraries may rebind it."""
+    return pm.STEP_METHODS if pm.__version__.startswith("5.") else pm.step_methods.STEP_METHODS
+
+
+def step_for(rv: TensorVariable, has_gradient: bool) -> type[BlockedStep]:
+    """The step that `pm.sample()` would give to a variable in a model without labels."""
+    others = [method for method in step_methods() if not issubclass(method, StepWithNuts)]
+    return max(others, key=lambda method: method._competence(rv, has_gradient))
+
+
+def give_metric(nuts: pm.NUTS, potential: Any) -> None:
+    nuts.potential = nuts.integrator._potential = potential
+
+
+def seed_step(step: BlockedStep, rng: np.random.Generator, lengths: tuple = (0, 0)) -> None:
+    """`lengths` are the numbers of tuning and kept draws, which PyMC 6 tells a step."""
     if hasattr(step, "setup_chain"):
-        step.setup_chain(rng, 0, 0)
+        step.setup_chain(rng, *lengths)
     else:
         step.set_rng(rng)
 
 
 class StepWithNuts(BlockedStep):
     """Shows NUTS's columns in the progress bar, if the step's statistics include them."""
+
+    lengths = (0, 0)
+
+    def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
+        self.rng, self.lengths = get_random_generator(rng, copy=False), (tune, draws)
 
     def _shown(self) -> type[BlockedStep]:
         return pm.NUTS if "divergences" in self.stats_dtypes_shapes else BlockedStep

@@ -1,13 +1,10 @@
 """Labels on any graph: by an exact solver where that is affordable, and by sweeps elsewhere."""
 
-import math
-
 import numpy as np
 
 from pymc_hidden_ising.planning import costs
 from pymc_hidden_ising.planning.prepared import PreparedGraph, not_assured
 from pymc_hidden_ising.samplers.equilibrium import draw_by_sweeps
-from pymc_hidden_ising.samplers.pacing import cluster_interval
 from pymc_hidden_ising.samplers.target import Target
 from pymc_hidden_ising.solvers.best_labelling import Cuts
 from pymc_hidden_ising.solvers.convention import Convention
@@ -49,39 +46,3 @@ def best_labels(graph: PreparedGraph, target: Target, start: np.ndarray) -> tupl
         frozen = _FROZEN * target.strengths, _FROZEN * (potentials - potentials.max(axis=0))
         return graph.exact.draw(*frozen, np.random.default_rng(0))[0], True
     return cuts.best(start), cuts.is_exact
-
-
-class LabelUpdater:
-    """One step of a Markov chain on labels: a fresh exact draw if that is cheap, or a sweep.
-
-    An exact draw that is dearer, but still possible, is made as often as its cost allows.
-    """
-
-    def __init__(self, graph: PreparedGraph) -> None:
-        self._solver, budget = (
-            graph.exact_within(costs.CONSTANT_BUDGET),
-            costs.block_update_budget(graph),
-        )
-        self.is_exact = bool(self._solver and self._solver.cost <= budget)
-        self._exact_interval = 1
-        if self._solver and not self.is_exact:
-            self._exact_interval = math.ceil(4 * self._solver.cost / costs.sweep_cost(graph))
-        self._sweeper = graph.sweeper
-        self.interval, self.count = 1, 0
-
-    def tune(self, labels: np.ndarray, target: Target, rng: Generator) -> None:
-        if not self.is_exact:
-            self.interval = cluster_interval(target, labels, rng)
-
-    @property
-    def cost(self) -> float:
-        if self._solver and self.is_exact:
-            return self._solver.cost + 20_000
-        return self._sweeper.site_cost + self._sweeper.cluster_cost / self.interval
-
-    def __call__(self, labels: np.ndarray, target: Target, rng: Generator) -> None:
-        self.count += 1
-        if self._solver and self.count % self._exact_interval == 0:
-            labels[:] = self._solver.draw(target.strengths, target.per_node(), rng)[0]
-        else:
-            target.sweep(labels, rng, self.count % self.interval == 0)

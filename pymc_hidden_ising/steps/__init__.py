@@ -1,1 +1,1 @@
-"""What `pm.sample()` assigns to a model whose labels are sampled or whose log Z is simulated."""
+"""`LabelStep`, and the moves that it makes in turn: one to a file."""

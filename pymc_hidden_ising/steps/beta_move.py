@@ -1,12 +1,13 @@
-"""An over-relaxed update of one unknown beta between label sweeps, with log Z from a table.
+"""One unknown beta and the labels in turn, with log Z from a table.
 
 Given the labels, beta is known far better than the data know it, so alternating between them is
 a slow random walk. Proposing beta on the far side of its conditional mode makes the walk keep its
-direction. Metropolis-Hastings accepts the proposal, so the move is exact for the table.
+direction. That fails where the density is far from Gaussian, as at a bound, so plain random-walk
+proposals join in as often as it is rejected. Metropolis-Hastings accepts both.
 """
 
-import contextlib
 import math
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -14,11 +15,24 @@ import pytensor.tensor as pt
 
 from pymc_hidden_ising.distributions.graph_tools import Point, point_function, values_behind
 from pymc_hidden_ising.distributions.pytensor_internals import without_named_dims
-from pymc_hidden_ising.solvers.path_sampling import StuckError
-from pymc_hidden_ising.steps.prior_parameters import Failure, PriorParameters
+from pymc_hidden_ising.solvers.path_sampling import PathTable, StuckError
+from pymc_hidden_ising.steps.assurance import Unassured
+from pymc_hidden_ising.steps.moves import Generator, Info, Move, Tuning
+from pymc_hidden_ising.steps.normalisers import Table
+from pymc_hidden_ising.structure.compiled import CompiledModel, total_of
+from pymc_hidden_ising.structure.state import State
 
 _RELAXATION = -0.9
 _MAX_STEP = 3.0  # sds toward the mode, so that no far part of the table gets simulated
+_WALKS_PER_REJECTION = 3.0
+_LEAST_PRECISION = 0.2  # about that of a uniform prior on the logit scale
+
+
+@dataclass
+class _Tuned:
+    precision: float  # what the density's other terms add
+    reach: float = 0.0  # of the random walk
+    rejected: float = 0.1  # the share of over-relaxed proposals
 
 
 class _Place(NamedTuple):
@@ -29,102 +43,100 @@ class _Place(NamedTuple):
     slopes: list[float]
 
 
-class BetaMove:
-    """For one scalar variable, which only the strengths of tabulated priors read."""
+class BetaMove(Move):
+    """For one scalar variable, which no component reads."""
 
-    def __init__(self, parameters: PriorParameters) -> None:
-        self._parameters, joint = parameters, parameters.joint
-        model, (self._variable,) = joint.model, joint.prior_variables
-        terms = [t.sum() for t in joint.terms if self._variable in values_behind(model, [t])]
-        rows = [
-            without_named_dims(labels.conditional.outputs[0][i, 0])
-            for labels, i in parameters.members
-        ]
-        outputs = [pt.add(pt.zeros((), "float64"), *terms), *rows]
+    def __init__(self, model: CompiledModel, table: Table) -> None:
+        self._table, (self._variable,) = table, model.prior_variables
+        #: The rows that are swept between the updates of beta.
+        self.interleaved = [row for row in model.simulated if row in model.swept and model.is_local]
+        terms = [t for t in model.terms if self._variable in values_behind(model.model, [t])]
+        owners = [(model.owners[row], row) for row in model.simulated]
+        strengths = [own.conditional.strengths[own.rows.index(row), 0] for own, row in owners]
+        outputs = [total_of(terms), *map(without_named_dims, strengths)]
         slopes = [pt.grad(o, self._variable, disconnected_inputs="ignore") for o in outputs]
-        self._function = point_function(model, [pt.stack(outputs + slopes)], **joint.options)
-        self._function.f.trust_input = True
-        self._last: tuple[Point, _Place] | None = None
-        self._names = [value.name for value in model.value_vars]
-        self._anchors: list[float] = []
-        #: What the variable's own prior adds to the precision.
-        self.tuning = 1.0
+        self._function = point_function(
+            model.model, [pt.stack(outputs + slopes)], **model.options
+        ).f
+        self._function.trust_input = True
+        self._names = [value.name for value in model.model.value_vars]
 
-    def _tables(self) -> None:
-        members = zip(self._parameters.members, self._parameters.rows(), strict=True)
-        self._rows = [
-            (labels, i, labels.graph.table([1.0], row.prior)) for (labels, i), row in members
-        ]
-
-    def anchor(self, rng: np.random.Generator) -> None:
-        """Measure log Z from the present strengths, and simulate its table there."""
-        self._anchors = [float(row.strengths[0]) for row in self._parameters.rows()]
-        self._tables()
-        with contextlib.suppress(StuckError):  # the chains may yet settle elsewhere
-            self.log_z()
-
-    def start(self, rng: np.random.Generator) -> None:
-        self._tables()
-        self.tuning = max(float(self._parameters.rest_precision(dense=False)[0, 0]), 0.2)
-
-    def log_z(self) -> float:
-        """Less its value at the anchor."""
-        pairs = zip(self._rows, self._anchors, strict=True)
-        return sum(table.change(t, labels.rows[i].strengths[0]) for (labels, i, table), t in pairs)
-
-    def _place(self, value: float) -> _Place:
-        point = self._parameters.joint.point | {
-            self._variable.name: np.array(value, self._variable.dtype)
-        }
-        found = self._function.f(*(point[name] for name in self._names))[0].tolist()
-        half = len(found) // 2
+    def _place(self, point: Point, value: float) -> _Place:
+        point = point | {self._variable.name: np.array(value, self._variable.dtype)}
+        found = self._function(*(point[name] for name in self._names))[0].tolist()
+        half, value = len(found) // 2, float(point[self._variable.name])
         return _Place(value, found[0], found[half], found[1:half], found[half + 1 :])
 
-    def _proposal(self, place: _Place, discords: list[float]) -> tuple[float, float]:
-        """The mean and sd of the proposal from this place."""
-        gradient, precision = place.rest_slope, self.tuning
-        for (_, _, table), t, slope, discord in zip(
-            self._rows, place.strengths, place.slopes, discords, strict=True
-        ):
+    def start(self, state: State, modes: list, tuning: Tuning, rng: Generator) -> None:
+        point, value = state.shown(), float(state.point[self._variable.name])
+        left, right = (self._place(point, value + h).rest_slope for h in (-1e-2, 1e-2))
+        tuning.beta = _Tuned(max(np.nan_to_num(abs(right - left) / 2e-2), _LEAST_PRECISION))
+
+    def adapt(self, state: State, info: Info, tuning: Tuning, rng: Generator) -> None:
+        own, (relaxed, walked) = tuning.beta, info["beta_chances"]
+        own.rejected += 0.02 * sum(1 - chance - own.rejected for chance in relaxed)
+        own.reach = own.reach or 2 * info["beta_sd"]
+        own.reach *= math.exp(0.05 * sum(chance - 0.6 for chance in walked))
+
+    def _relaxed(self, place: _Place, tables: list, discords: list, own: _Tuned) -> tuple:
+        """The mean of the over-relaxed proposal from this place, and the conditional sd."""
+        gradient, precision = place.rest_slope, own.precision
+        for table, t, slope, discord in zip(tables, *place[3:], discords, strict=True):
             mean, variance = table.moments(t)
-            gradient, precision = (
-                gradient + slope * (mean - discord),
-                precision + slope**2 * variance,
-            )
+            gradient += slope * (mean - discord)
+            precision += slope**2 * variance
         sd = precision**-0.5
-        step = sd * min(max(gradient * sd, -_MAX_STEP), _MAX_STEP)
-        return place.value + (1 - _RELAXATION) * step, sd * math.sqrt(1 - _RELAXATION**2)
+        return place.value + (1 - _RELAXATION) * sd * min(
+            max(gradient * sd, -_MAX_STEP), _MAX_STEP
+        ), sd
 
-    def __call__(self, rng: np.random.Generator) -> Failure | None:
+    def _log_ratio(
+        self, here: _Place, there: _Place, tables: list[PathTable], discords: list
+    ) -> float:
+        is_valid = math.isfinite(there.rest + there.rest_slope)
+        if not (is_valid and all(0 <= t < 1e12 for t in there.strengths)):
+            return -math.inf
+        terms = zip(tables, here.strengths, there.strengths, discords, strict=True)
+        return (
+            there.rest
+            - here.rest
+            - sum((b - a) * d + table.change(a, b) for table, a, b, d in terms)
+        )
+
+    def __call__(self, state: State, tuning: Tuning, rng: Generator) -> tuple[State, Info]:
+        rows, point, own = state.model.simulated, state.shown(), tuning.beta
+        by_row, here = (
+            self._table.tables(state, tuning),
+            self._place(point, point[self._variable.name]),
+        )
+        labels = {row: state.labels[row].copy() for row in self.interleaved}
+        discords, tables = (
+            [float(state.discords[row][0]) if row not in labels else 0.0 for row in rows],
+            [*by_row.values()],
+        )
+        relaxed, walked, spread = [], [], math.sqrt(1 - _RELAXATION**2)
+        info: Info = {"beta_chances": (relaxed, walked), "beta_sd": 0.0}
         try:
-            self._move(rng)
+            for _ in range(tuning.n_sweeps):
+                for i, row in enumerate(rows):
+                    if row in labels:
+                        target = state.targets[row].at(here.strengths[i])
+                        tuning.kernels[row].sweep(labels[row], target, rng)
+                        discords[i] = float(target.sweeper.discords(labels[row])[0])
+                (mean, sd), noise = self._relaxed(here, tables, discords, own), rng.normal()
+                there, info["beta_sd"] = self._place(point, mean + spread * sd * noise), sd
+                if (log_ratio := self._log_ratio(here, there, tables, discords)) > -math.inf:
+                    back, back_sd = self._relaxed(there, tables, discords, own)
+                    back_noise = (here.value - back) / (spread * back_sd)
+                    log_ratio += math.log(sd / back_sd) + (noise**2 - back_noise**2) / 2
+                relaxed.append(math.exp(min(log_ratio, 0)))
+                here = there if rng.random() < relaxed[-1] else here
+                if own.reach and rng.random() < _WALKS_PER_REJECTION * own.rejected:
+                    there = self._place(point, here.value + own.reach * rng.uniform(-1, 1))
+                    walked.append(math.exp(min(self._log_ratio(here, there, tables, discords), 0)))
+                    here = there if rng.random() < walked[-1] else here
         except StuckError as stuck:
-            labels, index, _ = self._rows[0]
-            return Failure(labels, labels.rows[index], *np.array(stuck.args)[:, None])
-        return None
-
-    def _move(self, rng: np.random.Generator) -> None:
-        point, name = self._parameters.joint.point, self._variable.name
-        discords = [float(labels.discords[index][0]) for labels, index, _ in self._rows]
-        # Between NUTS's moves the point is one object, and only this move changes its parameters.
-        if not (self._last and self._last[0] is point):
-            self._last = point, self._place(float(point[name]))
-        here, noise = self._last[1], rng.normal()
-        mean, sd = self._proposal(here, discords)
-        there = self._place(float(np.array(mean + sd * noise, self._variable.dtype)))
-        if not (
-            math.isfinite(there.rest + there.rest_slope)
-            and all(0 <= t < 1e12 for t in there.strengths)
-        ):
-            return
-        back, back_sd = self._proposal(there, discords)
-        log_ratio = there.rest - here.rest + math.log(sd / back_sd)
-        log_ratio += (noise**2 - ((here.value - back) / back_sd) ** 2) / 2
-        for (_, _, table), old, new, discord in zip(
-            self._rows, here.strengths, there.strengths, discords, strict=True
-        ):
-            log_ratio -= (new - old) * discord + table.change(old, new)
-        if log_ratio > -rng.exponential():
-            point[name], self._last = np.array(there.value, self._variable.dtype), (point, there)
-            for (labels, index, _), strength in zip(self._rows, there.strengths, strict=True):
-                labels.set_strengths(index, np.array([strength]))
+            info["failure"] = Unassured(rows[0], [stuck.low], [stuck.high])
+        info["log_z"] = self._table.at(dict(zip(rows, here.strengths, strict=True)), by_row)
+        moved = state.labelled(labels) if labels else state
+        return moved.at({self._variable.name: np.array(here.value, self._variable.dtype)}), info

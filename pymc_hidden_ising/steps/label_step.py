@@ -1,34 +1,35 @@
 """The step method for models whose labels are sampled, or whose prior's log Z is simulated."""
 
-import contextlib
-import pickle
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pymc as pm
-from pymc.step_methods import STEP_METHODS
 from pymc.step_methods.compound import Competence, StepMethodState
 from pymc.util import get_random_generator, get_value_vars_from_user_vars
 
 from pymc_hidden_ising.distributions.graph_tools import Model, Point, Tensor
 from pymc_hidden_ising.distributions.hidden_rv import SummaryRV
-from pymc_hidden_ising.distributions.pymc_internals import StepWithNuts, model_being_assigned
-from pymc_hidden_ising.distributions.registration import is_label_variable
-from pymc_hidden_ising.planning.costs import STEP_OVERHEAD
-from pymc_hidden_ising.solvers.path_sampling import StuckError
+from pymc_hidden_ising.distributions.pymc_internals import (
+    StepWithNuts,
+    model_being_assigned,
+    step_methods,
+)
+from pymc_hidden_ising.distributions.registration import check_exchanged, is_label_variable
+from pymc_hidden_ising.fitting.optimiser import Fit, Optimiser
+from pymc_hidden_ising.fitting.search import first_guess, search
 from pymc_hidden_ising.steps.assurance import Assurance
 from pymc_hidden_ising.steps.beta_move import BetaMove
-from pymc_hidden_ising.steps.exchange import Exchange
-from pymc_hidden_ising.steps.joint import Joint
-from pymc_hidden_ising.steps.parameter_moves import ParameterMoves
-from pymc_hidden_ising.steps.prior_parameters import PriorParameters
-from pymc_hidden_ising.steps.search import searches
+from pymc_hidden_ising.steps.label_move import LabelMove
+from pymc_hidden_ising.steps.leap import Leap
+from pymc_hidden_ising.steps.moves import Info, Move, Tuning
+from pymc_hidden_ising.steps.normalisers import Exchange, Normaliser, Table
+from pymc_hidden_ising.steps.other_steps import OtherSteps
+from pymc_hidden_ising.steps.parameter_move import ParameterMove
+from pymc_hidden_ising.structure.compiled import CompiledModel
 from pymc_hidden_ising.structure.label_sets import LabelSet, label_sets
 from pymc_hidden_ising.structure.refusals import refuse_unsupported
-
-_PACED_AT = (0, 30, 100, 300)  # tuning iterations
-_MAX_SWEEPS = 12
+from pymc_hidden_ising.structure.state import State
 
 
 def _needs_the_step(labels: LabelSet) -> bool:
@@ -37,18 +38,30 @@ def _needs_the_step(labels: LabelSet) -> bool:
     return not labels.is_latent and labels.law.method == "sample" and labels.plan.prior != "solver"
 
 
+@dataclass
+class Chain:
+    """All that a chain's future depends on, besides its random numbers. To save it, copy it."""
+
+    state: State
+    tuning: Tuning
+    assurance: Assurance
+    log_z: float  # the normaliser's value at the state
+    mode_mass: float = np.nan
+
+
 @dataclass(eq=False)
 class LabelStepState(StepMethodState):
-    chain: bytes  # empty before the chain's first step
+    saved: tuple  # empty before the chain's first step
 
 
 class LabelStep(StepWithNuts):
     """Samples a model whose labels are not summed out. `pm.sample()` assigns it by itself.
 
     It takes all the model's variables, since only it has the labels of a Hidden distribution and
-    a way around a log Z that is unknown. At a chain's first step it searches for the best mode.
-    Each step then sweeps the labels, moves whatever lies behind the betas and the field, and runs
-    NUTS on the other parameters given the labels. Discrete ones get PyMC's usual steps.
+    a way around a log Z that is unknown. At a chain's first step it searches for the heaviest
+    modes. Each step then moves the labels and whatever lies behind the betas and the field, and
+    runs NUTS on the other parameters given the labels. Discrete ones get PyMC's usual steps, and a
+    variable that another library claims, such as BART, gets that library's step.
 
     Parameters
     ----------
@@ -83,19 +96,25 @@ class LabelStep(StepWithNuts):
         for labels in sets:
             refuse_unsupported(labels)
         point = model.initial_point() if initial_point is None else initial_point
-        self._joint = joint = Joint(model, sets, self.vars, point, compile_kwargs or {})
-        self._moves = ParameterMoves(joint, point, nuts_options)
-        self._parameters = PriorParameters(joint, point) if joint.simulated else None
-        self._beta_move: BetaMove | None = None
-        self._exchange: Exchange | None = None
-        if self._parameters:
-            is_tabulated = all(labels.set.plan.prior == "table" for labels in joint.simulated)
-            if is_tabulated and len(joint.prior_variables) == 1:
-                self._beta_move = BetaMove(self._parameters)
-            else:
-                self._exchange = Exchange(self._parameters)
-        self._declare_statistics(owns_all=len(self.vars) == len(model.value_vars))
-        self._rehearse(point)
+        self.compiled = compiled = CompiledModel(
+            model, sets, self.vars, point, compile_kwargs or {}
+        )
+        check_exchanged(sum(point[value.name].size for value in compiled.prior_variables))
+        # This also compiles the kernels, before the chains go to their processes.
+        anchor = first_guess(State.initial(compiled, point), np.random.default_rng(0))
+        prior = compiled.owners[compiled.simulated[0]].set.plan.prior if compiled.simulated else ""
+        kind = {"table": Table, "exchange": Exchange}.get(prior)
+        self.normaliser = kind(anchor) if kind else Normaliser()
+        beta = [BetaMove(compiled, self.normaliser)] if isinstance(self.normaliser, Table) else []
+        self._others = OtherSteps(compiled, point, lambda: self.lengths)
+        self.moves: list[Move] = [
+            LabelMove(beta[0].interleaved if beta else ()),
+            *beta,
+            Leap(self.normaliser),
+            self._others,
+            *([ParameterMove(compiled, point, nuts_options)] if compiled.smooth else []),
+        ]
+        self._declare_statistics(prior, owns_all=len(self.vars) == len(model.value_vars))
         self.reset_tuning()
 
     @staticmethod
@@ -109,168 +128,100 @@ class LabelStep(StepWithNuts):
         claims = is_own or any(map(_needs_the_step, sets))
         return Competence.IDEAL + 1 if claims else Competence.INCOMPATIBLE
 
-    def _declare_statistics(self, owns_all: bool) -> None:
+    def _declare_statistics(self, prior: str, owns_all: bool) -> None:
         declared: dict[str, tuple] = {"labels_changed": (np.int64, [])}
-        if self._joint.smooth:
+        for guest in self._others.guests:
+            declared |= guest.stats_dtypes_shapes
+        if self.compiled.smooth:
             declared |= pm.NUTS.stats_dtypes_shapes
         if owns_all:
-            declared["model_logp"] = (np.float64, [])
-        if self._parameters:
+            declared |= dict.fromkeys(["model_logp", "mode_mass"], (np.float64, []))
+        if prior:
             declared |= {"unassured": (bool, []), "warning": pm.NUTS.stats_dtypes_shapes["warning"]}
-        if self._exchange:
+        if prior == "exchange":
             declared["exchange_accept"] = (np.float64, [])
         self.stats_dtypes_shapes = declared
         self.stats_dtypes = [{name: dtype for name, (dtype, _) in declared.items()}]
 
-    @property
-    def _prior_move(self) -> BetaMove | Exchange | None:
-        return self._beta_move or self._exchange
-
-    def _settle(self, rng: np.random.Generator) -> None:
-        if self._parameters:
-            self._parameters.settle(rng)
-
-    def _rehearse(self, point: Point) -> None:
-        """Do once what every chain needs: compile the kernels, and fix the constant in lp."""
-        joint, rng = self._joint, np.random.default_rng(0)
-        joint.start_at(dict(point))
-        found = list(searches(joint, lambda: self._settle(rng), rng))
-        if self._prior_move:
-            for search in found:
-                search.first_guess()
-            self._settle(rng)
-            self._prior_move.anchor(rng)
-        for labels in joint.kept:
-            states = labels.states[0].copy()
-            labels.updater(states, labels.targets[0], rng)
-            labels.targets[0].conditionals(states)
-
     def reset_tuning(self) -> None:
-        self.tune, self._iteration = getattr(self, "tune", True), -1
+        self.tune = True
+        self.chain: Chain | None = None
 
-    def _start(self, point: Point) -> None:
-        joint, rng = self._joint, self.rng
-        for labels in joint.kept:
-            labels.updater.interval, labels.updater.count = 1, 0
-        joint.start_at(point)
-        is_searched = False
-        for search in searches(joint, lambda: self._settle(rng), rng):
-            search.run()
-            is_searched = True
-        if not is_searched:
-            self._settle(rng)
-        if not np.isfinite(joint.density()):
-            raise ValueError(
-                "The model's density is zero at its initial values, under any labels that were "
-                "tried. Give the parameters an initval that fits the data."
-            )
-        self._moves.start(rng)
-        if self._prior_move:
-            self._prior_move.start(rng)
-        self._iteration, self._n_sweeps, self._tree_size = 0, 1, 7.0
-        self._assurance, self._was_tuning = Assurance(), self.tune
+    def _start(self, point: Point) -> Chain:
+        (state, modes), tuning = search(State.initial(self.compiled, point), self.rng), Tuning()
+        self.normaliser.start(state, tuning, self.rng)
+        for move in self.moves:
+            move.start(state, modes, tuning, self.rng)
+        return Chain(state, tuning, Assurance(), self.normaliser.log_z(state, tuning))
 
-    def _pace(self) -> None:
-        """Balance the sweeps against the rest of an iteration, by their counted costs."""
-        swept = [labels for labels in self._joint.kept if labels.is_swept]
-        for labels in swept:
-            if not (labels.remainder or self._joint.is_interacting):
-                labels.updater.tune(labels.states[0], labels.targets[0], self.rng)
-                labels.touch()
-        gradient = 4e4 + 8 * sum(
-            labels.table.size if labels.table else labels.states.size for labels in swept
-        )
-        potentials = 8 * sum(
-            target.potentials.size for labels in swept for target in labels.targets
-        )
-        rest = STEP_OVERHEAD + potentials + self._tree_size * gradient * bool(self._joint.smooth)
-        sweep = sum(len(labels.states) * labels.updater.cost for labels in swept) + 1
-        if self._beta_move:
-            self._n_sweeps = int(np.clip(0.7 * rest / (sweep + 4e4), 2, _MAX_SWEEPS))
-        elif not any(labels.remainder or labels.updater.is_exact for labels in swept):
-            self._n_sweeps = int(np.clip(0.6 * rest / sweep, 1, _MAX_SWEEPS))
+    def _end_tuning(self, chain: Chain) -> None:
+        chain.tuning.is_adapting, model = False, self.compiled
+        chain.assurance.end_tuning(chain.state)
+        if "mode_mass" in self.stats_dtypes_shapes and model.is_local:
+            optimiser = Optimiser(model, [own for own in model.sets if own.is_swept], self.rng)
+            mass = optimiser.mode(Fit(chain.state)).log_mass
+            chain.mode_mass = mass if model.is_small else mass - chain.log_z
 
-    def _follow(self, point: Point) -> None:
-        """Start a chain, or take over what other steps have changed."""
-        joint = self._joint
-        if self._iteration >= 0 and all(
-            np.array_equal(v, point[k]) for k, v in joint.point.items()
-        ):
-            return
-        own = {
-            value.name: np.array(point[value.name], value.dtype) for value in joint.model.value_vars
+    def step(self, point: Point) -> tuple[Point, list[Info]]:
+        chain = self.chain = self.chain or self._start(point)
+        tuning, rng = chain.tuning, self.rng
+        foreign = [value.name for value in self.compiled.model.value_vars if value not in self.vars]
+        if foreign:  # take over what other steps have changed
+            chain.state = chain.state.at({name: point[name] for name in foreign})
+            read = {
+                r: z
+                for own in self.compiled.sets
+                if not own.is_swept
+                for r, z in zip(own.rows, own.read(point), strict=True)
+            }
+            chain.state = chain.state.labelled(read)
+        if tuning.is_adapting and not self.tune:
+            self._end_tuning(chain)
+        state, info = chain.state, {"log_z": chain.log_z, "failure": None, "warning": None}
+        for move in self.moves:
+            state, own = move(state, tuning, rng)
+            info |= own
+        if tuning.is_adapting:
+            tuning.iteration += 1
+            self.normaliser.adapt(state, tuning, rng)
+            for move in self.moves:
+                move.adapt(state, info, tuning, rng)
+        statistics = self._statistics(chain, state, info)
+        chain.state, chain.log_z = state, info["log_z"]
+        return point | state.shown() | state.summaries(), [statistics]
+
+    def _statistics(self, chain: Chain, state: State, info: Info) -> Info:
+        density = info["model_logp"] if self.compiled.smooth else state.density()
+        warning = chain.assurance.record(info["failure"], state, self.tune)
+        pairs = zip(chain.state.labels, state.labels, strict=True)
+        info |= {
+            "model_logp": density + state.prior_weight() - info["log_z"],
+            "labels_changed": sum(np.count_nonzero(old != new) for old, new in pairs),
+            "mode_mass": chain.mode_mass,
+            "unassured": info["failure"] is not None,
+            "warning": warning or info["warning"],
         }
-        if self._iteration < 0:
-            self._start(own)
-        else:
-            joint.start_at(own)
-
-    def step(self, point: Point) -> tuple[Point, list[dict[str, Any]]]:
-        self._follow(point)
-        joint, rng, tune = self._joint, self.rng, self.tune
-        if self._was_tuning and not tune:
-            self._was_tuning = False
-            self._assurance.end_tuning()
-        if self._iteration == 0 or (tune and self._iteration in _PACED_AT):
-            self._pace()
-        if tune:
-            self._moves.tune(self._iteration, rng)
-        self._iteration += 1
-
-        before, failure = [labels.states.copy() for labels in joint.kept], None
-        statistics: dict[str, Any] = {}
-        for _ in range(self._n_sweeps):
-            joint.sweep(rng)
-            if self._beta_move:
-                failure = self._beta_move(rng) or failure
-        if self._exchange:
-            statistics["exchange_accept"], failure = self._exchange(rng, tune)
-        statistics |= self._moves(tune)
-        self._tree_size += 0.05 * (statistics.get("tree_size", 0) - self._tree_size)
-
-        statistics["model_logp"] += joint.prior_weight() - self._log_z()
-        pairs = zip(joint.kept, before, strict=True)
-        statistics["labels_changed"] = sum(np.count_nonzero(k.states != old) for k, old in pairs)
-        if self._parameters:
-            statistics["unassured"] = failure is not None
-            statistics["warning"] = self._assurance.record(failure, tune) or statistics.get(
-                "warning"
-            )
-        for labels in joint.kept:
-            if (summary := labels.set.summary) is not None:
-                joint.point[summary.name] = labels.summary().astype(summary.dtype)
-        return point | joint.point, [{name: statistics[name] for name in self.stats_dtypes_shapes}]
-
-    def _log_z(self) -> float:
-        with contextlib.suppress(StuckError):
-            return self._prior_move.log_z() if self._prior_move else 0.0
-        return np.nan  # a transition lies between the chain and the anchor
+        return {name: info[name] for name in self.stats_dtypes_shapes}
 
     @property
-    def chain(self) -> bytes:
-        """All that the chain's future depends on, besides its random numbers."""
-        if self._iteration < 0:
-            return b""
-        kept = [(k.states, k.updater.interval, k.updater.count) for k in self._joint.kept]
-        counters = self.tune, self._was_tuning, self._iteration, self._n_sweeps, self._tree_size
-        tuning = self._prior_move and self._prior_move.tuning
-        return pickle.dumps(
-            (self._joint.point, kept, counters, self._moves.state(), tuning, self._assurance)
-        )
+    def saved(self) -> tuple:
+        """The chain without the compiled model, and the tuning of PyMC's other steps."""
+        if self.chain is None:
+            return ()
+        state, others = self.chain.state, self._others
+        steps = [s.sampling_state for s in others.steps.methods if s not in others.guests]
+        return state.point, state.labels, vars(self.chain) | {"state": None}, steps
 
-    @chain.setter
-    def chain(self, saved: bytes) -> None:
-        if not saved:
-            self._iteration = -1
-            return
-        point, kept, counters, moves, tuning, self._assurance = pickle.loads(saved)
-        self.tune, self._was_tuning, self._iteration, self._n_sweeps, self._tree_size = counters
-        for labels, own in zip(self._joint.kept, kept, strict=True):
-            labels.states[:], labels.updater.interval, labels.updater.count = own
-        self._joint.start_at(point)
-        self._moves.restore(moves, point)
-        if self._prior_move:
-            self._prior_move.tuning = tuning
+    @saved.setter
+    def saved(self, saved: tuple) -> None:
+        self.reset_tuning()
+        if saved:
+            point, labels, chain, states = saved
+            self.chain = Chain(**chain | {"state": State(self.compiled, point, labels)})
+            self.tune, others = self.chain.tuning.is_adapting, self._others
+            steps = [step for step in others.steps.methods if step not in others.guests]
+            for step, own in zip(steps, states, strict=True):
+                step.sampling_state = own
 
 
-STEP_METHODS.append(LabelStep)  # in place: pm.sample() holds this very list
+step_methods().append(LabelStep)

@@ -9,7 +9,7 @@ import pytensor.tensor as pt
 from pymc_hidden_ising.distributions.data_checks import pins
 from pymc_hidden_ising.distributions.graph_tools import Point, Tensor, kind_of, numpy_function
 from pymc_hidden_ising.planning.prepared import PreparedGraph
-from pymc_hidden_ising.samplers.node_terms import NO_COLUMNS
+from pymc_hidden_ising.samplers.node_terms import NO_COLUMNS, total_at
 from pymc_hidden_ising.samplers.target import Target
 from pymc_hidden_ising.structure.hidden_data import HiddenData
 from pymc_hidden_ising.structure.label_sets import LabelSet
@@ -34,6 +34,11 @@ class Row(NamedTuple):
 
     def prior_target(self, graph: PreparedGraph) -> Target:
         return graph.target(self.strengths, self.prior)
+
+    def prior_total(self, labels: np.ndarray) -> float:
+        """What the field adds to the labels' log-weight."""
+        prior = np.require(self.prior, requirements=["C", "W"])
+        return total_at(prior, NO_COLUMNS, labels) if prior.any() else 0.0
 
     def by_node(self, n_nodes: int) -> "Row":
         """The same law with a column of the likelihood for each node."""
@@ -64,6 +69,7 @@ class Conditional:
         beta, field = labels.labels.owner.inputs[2:]
         graphs = [self._by_row(law.strengths(beta), 1), self._by_row(law.potentials(field), 2)]
         graphs = labels.model.replace_rvs_by_values(graphs) + ([data.potentials()] if data else [])
+        self.strengths = graphs[0]
         #: The terms that mix labels, if there are any.
         self.remainder: Tensor | None = None
         if terms:

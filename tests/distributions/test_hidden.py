@@ -10,7 +10,7 @@ from scipy import stats
 from scipy.special import logsumexp
 
 import pymc_hidden_ising as pmhi
-from tests.cases import SMALL_GRAPHS, joint_of, log_joint, model_logp, value_of
+from tests.cases import SMALL_GRAPHS, log_joint, model_logp, state_of, value_of
 from tests.reference import assert_follows, enumerate_labels, log_likelihood
 
 GRAPH = SMALL_GRAPHS["triangles_and_island"]
@@ -73,13 +73,13 @@ def test_the_likelihood_matches_enumeration(emission, missing, solver):
         found = model_logp(model)
     else:
         assert [rv.name for rv in model.free_RVs] == ["x_summary"]
-        joint = joint_of(model)
+        state = state_of(model)
         found = logsumexp(
-            [log_joint(joint, states) for states in itertools.product([0, 1], repeat=6)]
+            [log_joint(state, states) for states in itertools.product([0, 1], repeat=6)]
         )
         found -= np.log(
             sum(
-                np.exp(joint.kept[0].rows[0].prior_target(joint.kept[0].graph).log_weight(z))
+                np.exp(state.prior(0).log_weight(z))
                 for z in enumerate_labels(GRAPH, 0).states.astype(np.int8)
             )
         )

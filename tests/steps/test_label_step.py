@@ -80,7 +80,7 @@ def test_the_step_targets_the_models_own_density(name, rng):
     with np.errstate(all="ignore"):
         chances = softmax([logp({"z": z}) for z in states])
         step, chain = run_step(model, 1200, rng)
-    assert (step._joint.kept[0].remainder is None) == is_local
+    assert (step.compiled.sets[0].remainder is None) == is_local
     assert_chain_mean(
         chain[:, :, None] == range(3), np.tensordot(chances, states[:, :, None] == range(3), 1)
     )
@@ -97,7 +97,7 @@ def test_partly_observed_labels_are_conditioned_on(sweeps, rng, monkeypatch):
     densities = stats.norm.logpdf(Y[:, None], [-1, 1])
     densities[0, 0] = densities[3, 1] = -np.inf
     exact = enumerate_labels(GRAPH, 0.4, log_densities=densities).marginals[np.isnan(observed), 1]
-    assert step._joint.kept[0].remainder is None
+    assert step.compiled.sets[0].remainder is None
     assert_chain_mean(chain > 0, exact)
 
 
@@ -245,7 +245,7 @@ def test_lp_is_the_joint_density_up_to_one_constant_and_the_summary_describes_th
         for _ in range(20):
             point, (statistics,) = step.step(point)
             z, beta = (
-                2.0 * step._joint.kept[0].states[0] - 1,
+                2.0 * step.chain.state.labels[0] - 1,
                 np.exp(point.get("beta_log__", np.log(0.3))),
             )
             energy = z @ strip.to_scipy() @ z / 2

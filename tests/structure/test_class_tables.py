@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import pymc_hidden_ising as pmhi
-from tests.cases import initial_point, joint_of, log_joint
+from tests.cases import initial_point, log_joint, state_of
 
 N, RNG = 240, np.random.default_rng(0)
 REAL, VECTORS, COUNTS = RNG.gamma(3, size=N), RNG.normal(size=(N, 3)), RNG.poisson(2, N)
@@ -88,9 +88,9 @@ CASES = {
 
 def check(model, table, densities, rng):
     """`densities` maps the parameters to an array over (state, label)."""
-    joint = joint_of(model, initial_point(model) | {"p": P})
-    assert type(joint.kept[0].table).__name__ == table
-    rows = [row.by_node(len(joint.kept[0].states[0])).likelihood for row in joint.kept[0].rows]
+    state = state_of(model, initial_point(model) | {"p": P})
+    assert type(state.model.sets[0].table).__name__ == table
+    rows = [row.by_node(len(state.labels[0])).likelihood for row in state.rows]
     np.testing.assert_allclose(np.hstack(rows), densities(P), atol=1e-7)
     for states in (
         rng.integers(3, size=N),
@@ -100,9 +100,11 @@ def check(model, table, densities, rng):
         def exact(p, states=states):
             return densities(p)[states, np.arange(N)].sum()
 
-        assert log_joint(joint, states) == pytest.approx(exact(P))
+        assert log_joint(state, states) == pytest.approx(exact(P))
         slopes = [(exact(P + h) - exact(P - h)) / 2e-3 for h in 1e-3 * np.eye(3)]
-        np.testing.assert_allclose(joint.value_and_gradient([P])[1], slopes, rtol=1e-3, atol=1e-3)
+        np.testing.assert_allclose(
+            state.model.value_and_gradient([P])[1], slopes, rtol=1e-3, atol=1e-3
+        )
 
 
 @pytest.mark.parametrize("name", CASES)

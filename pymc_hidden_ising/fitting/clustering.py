@@ -57,11 +57,15 @@ def class_means(values: np.ndarray, labels: np.ndarray, count: int) -> np.ndarra
     return np.array([np.bincount(labels, row, count) / sizes for row in values]).T
 
 
-def ranks(features: np.ndarray, labels: np.ndarray, count: int) -> np.ndarray:
-    """Each class's rank along the direction in which the features vary most."""
+def places(features: np.ndarray, labels: np.ndarray, count: int) -> np.ndarray:
+    """Each class's mean, shifted by its spread so that classes with one mean differ too."""
+    step = len(features) // (10 * _MAX_POINTS) + 1
+    means, squares = (class_means(features[::step].T ** p, labels[::step], count) for p in (1, 2))
+    return means + 0.2 * np.sqrt(abs(squares - means**2))
+
+
+def main_axis(features: np.ndarray) -> np.ndarray:
+    """The direction in which the features vary most."""
     sample = features[:: len(features) // _MAX_POINTS + 1]
-    axis = np.linalg.eigh(
-        np.atleast_2d(sample.T @ sample - np.outer(*[sample.sum(axis=0)] * 2) / len(sample))
-    )[1][:, -1]
-    axis *= np.sign(axis[abs(axis).argmax()])
-    return class_means((features @ axis)[None], labels, count)[:, 0].argsort().argsort()
+    axis = np.linalg.svd(sample - sample.mean(axis=0), full_matrices=False)[2][0]
+    return axis * np.sign(axis[abs(axis).argmax()])

@@ -1,14 +1,12 @@
 """The mode of a smooth log-density, and the Gaussian that matches its curvature there."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from scipy.optimize import minimize
 
 from pymc_hidden_ising._base import differences
-
-#: Returns minus the log-density, and its gradient.
-Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
+from pymc_hidden_ising._base.optimiser import Objective
 
 
 def fit_gaussian(

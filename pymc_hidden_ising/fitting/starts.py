@@ -7,10 +7,10 @@ import numpy as np
 from pymc_hidden_ising._base.checks import Seed, check_count
 from pymc_hidden_ising._base.messages import progress_bar
 from pymc_hidden_ising.distributions.graph_tools import Model, current_model, numpy_function
-from pymc_hidden_ising.steps.joint import Joint
-from pymc_hidden_ising.steps.prior_parameters import PriorParameters
-from pymc_hidden_ising.steps.search import searches
+from pymc_hidden_ising.fitting.search import search
+from pymc_hidden_ising.structure.compiled import CompiledModel
 from pymc_hidden_ising.structure.label_sets import label_sets, latent_sets
+from pymc_hidden_ising.structure.state import State
 
 
 def find_starts(
@@ -29,20 +29,14 @@ def find_starts(
     model, chains = current_model(model), check_count(chains, "chains", maximum=1000)
     latent_sets(model)
     sets, point = label_sets(model), model.initial_point(0)
-    joint = Joint(model, sets, model.value_vars, point, {})
-    parameters = PriorParameters(joint, point) if joint.simulated else None
+    initial = State.initial(CompiledModel(model, sets, model.value_vars, point, {}), point)
     shown = [rv for rv in model.free_RVs if all(rv is not labels.summary for labels in sets)]
     constrain = numpy_function(model.value_vars, model.replace_rvs_by_values(shown))
     starts = []
     with progress_bar("Searching for starts", chains, progressbar) as advance:
         for rng in np.random.default_rng(random_seed).spawn(chains):
-            joint.start_at(dict(point))
-            for search in searches(
-                joint, lambda rng=rng: parameters and parameters.settle(rng), rng
-            ):
-                search.run()
-            joint.commit()
-            values = constrain(*(joint.point[value.name] for value in model.value_vars))
+            found = search(initial, rng)[0].shown()
+            values = constrain(*(found[value.name] for value in model.value_vars))
             starts.append({rv.name: np.array(v) for rv, v in zip(shown, values, strict=True)})
             advance()
     return starts

@@ -1,0 +1,100 @@
+"""Modes and curvatures of a plain function, at any scale."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.optimize import minimize
+
+from pymc_hidden_ising._base import differences
+
+#: Returns minus a log-density, and its gradient.
+Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
+
+MAX_DENSE = 400  # parameters; past it, only the diagonal is measured
+_PROBES = 12  # for Hutchinson's estimate of a diagonal
+_SECANT = 0.7  # sds to either side, so that a kink counts as it does for a sampler
+
+
+@dataclass(frozen=True)
+class Curvature:
+    """A precision matrix, or its diagonal. Its eigenvalues count by their size."""
+
+    precision: np.ndarray
+
+    @property
+    def diagonal(self) -> np.ndarray:
+        return abs(np.diag(self.precision) if self.precision.ndim == 2 else self.precision)
+
+    @cached_property
+    def root(self) -> np.ndarray:
+        """R with R R' the covariance, found on the scale of the diagonal."""
+        scales = np.sqrt(np.maximum(self.diagonal, 1e-150))
+        if self.precision.ndim == 1:
+            return 1 / scales
+        values, vectors = np.linalg.eigh(self.precision / np.outer(scales, scales))
+        return vectors / np.sqrt(np.maximum(abs(values), 1e-8)) / scales[:, None]
+
+    @property
+    def log_volume(self) -> float:
+        """The Gaussian's mass over its highest density."""
+        root = self.root
+        spread = np.log(root).sum() if root.ndim == 1 else np.linalg.slogdet(root)[1]
+        return float(spread + len(root) * np.log(2 * np.pi) / 2)
+
+
+@np.errstate(all="ignore")
+def measure(
+    objective: Objective, point: np.ndarray, last: Curvature | None, rng: np.random.Generator
+) -> Curvature:
+    """From differences of the gradient, whose steps start from the `last` curvature."""
+
+    def gradient(values: np.ndarray) -> np.ndarray:
+        return objective(values)[1]
+
+    steps = _SECANT * last.diagonal**-0.5 if last else 1e-3 * np.maximum(abs(point), 1e-2)
+    for _ in range(4):
+        if len(point) <= MAX_DENSE:
+            found = differences.hessian(gradient, point, steps)
+        else:
+            probes = rng.choice([-1.0, 1.0], (_PROBES, len(point))) * steps
+            found = (
+                np.mean([(gradient(point + v) - gradient(point - v)) / v for v in probes], 0) / 2
+            )
+        diagonal = Curvature(found).diagonal
+        better = np.where(np.isfinite(diagonal), _SECANT * diagonal**-0.5, 0)
+        better = np.clip(better, steps / 1e3, steps * 1e3)
+        is_settled, steps = (abs(np.log(better / steps)) < 2.5).all(), better
+        if is_settled:
+            break
+    found, least = np.nan_to_num(found, posinf=0, neginf=0), (_SECANT / steps) ** 2
+    if found.ndim == 1:
+        return Curvature(least)
+    np.fill_diagonal(found, np.where(np.diag(found) < -least / 2, -least, least))
+    return Curvature(found)
+
+
+@np.errstate(all="ignore")
+def climb(
+    objective: Objective, start: np.ndarray, curvature: Curvature, n_steps: int
+) -> tuple[np.ndarray, float]:
+    """Move toward the mode by L-BFGS, in whitened coordinates. Returns the point and the gain."""
+    apply = np.multiply if curvature.root.ndim == 1 else np.matmul
+    first, gradient = objective(start)
+    # L-BFGS's first step has length 1, which this makes Newton's step.
+    length = float(np.linalg.norm(apply(curvature.root.T, gradient)))
+    if not (np.isfinite(first) and 0.3 < length < np.inf):
+        return start, 0.0
+    root = curvature.root * length
+
+    def whitened(offset: np.ndarray) -> tuple[float, np.ndarray]:
+        value, gradient = objective(start + apply(root, offset))
+        value = (value - first) / length**2
+        if -np.inf < value < 10 and np.isfinite(gradient).all():
+            return value, apply(root.T, gradient) / length**2
+        return 1.0, 4 * offset / (offset @ offset)  # a wall, from which the search backs off
+
+    options = {"maxiter": n_steps, "maxfun": 3 * n_steps + 10, "gtol": 0.05 / length, "ftol": 0}
+    fit = minimize(whitened, np.zeros(len(start)), jac=True, method="L-BFGS-B", options=options)
+    return (start + apply(root, fit.x), -fit.fun * length**2) if fit.fun < 0 else (start, 0.0)

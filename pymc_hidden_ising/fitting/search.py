@@ -1,0 +1,284 @@
+"""A search for the modes of the labels and the parameters that hold the most mass.
+
+Each candidate labelling is relaxed, and scored by its density. The best few relax for longer, and
+the winner is perturbed. The finalists are then weighed, with their parameters' volume.
+"""
+
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+
+from pymc_hidden_ising.distributions.pymc_internals import ordered_variables
+from pymc_hidden_ising.fitting import prior_fit
+from pymc_hidden_ising.fitting.labellings import Labellings
+from pymc_hidden_ising.fitting.optimiser import Fit, Mode, Optimiser
+from pymc_hidden_ising.planning import costs
+from pymc_hidden_ising.planning.label_kernel import LabelKernel, cluster_interval
+from pymc_hidden_ising.planning.label_search import is_worth_cutting
+from pymc_hidden_ising.samplers.equilibrium import independent_labels
+from pymc_hidden_ising.samplers.target import Target
+from pymc_hidden_ising.solvers.best_labelling import Cuts
+from pymc_hidden_ising.structure.label_sets import sharing_components
+from pymc_hidden_ising.structure.state import State
+
+_SHORT, _LONG = 6, 16  # turns
+_TIE, _SIMULATED_TIE = 1.0, 4.0  # nats by which another numbering must win
+_RIVAL = 9.0  # nats behind the best, from which a mode holds no mass even if its rough one errs
+_MAX_MODES = 8
+_SAME_MODE = 4.0  # squared sds for each parameter
+_VOLUME_PER_PARAMETER = 10.0  # nats that an empty class may gain at most, in practice
+
+
+def _best(*fits: Fit) -> Fit:
+    return max(fits, key=lambda fit: fit.score)
+
+
+class Search:
+    """For sets that share components."""
+
+    def __init__(self, optimiser: Optimiser, state: State) -> None:
+        self.optimiser, self.given, self.model = optimiser, state, state.model
+        self.labellings, self.rng = Labellings(optimiser, state), optimiser.rng
+        self.sets = [own.set for own in dict.fromkeys(self.model.owners[r] for r in optimiser.rows)]
+
+    def _with(self, fit: Fit, labels: np.ndarray) -> Fit:
+        return fit._replace(state=self.labellings.put(fit.state, labels))
+
+    def _try(self, start: Fit, labels: np.ndarray, turns: int = _SHORT, scale: float = 1.0) -> Fit:
+        return self.optimiser.relax(self._with(start, labels), turns, scale)
+
+    def first_guess(self) -> Fit:
+        """One clustering, with all the parameters fitted to it."""
+        optimiser, fit = self.optimiser, Fit(self.given)
+        if optimiser.fitted:
+            fit = optimiser.maximise(self._with(fit, self.labellings.clustering(fit, 0)))
+        fit = optimiser.relax(optimiser.settle(optimiser.relax(fit, 3)), 3)
+        for row, kernel in optimiser.kernels.items():
+            interval = cluster_interval(fit.state.targets[row], fit.state.labels[row], self.rng)
+            optimiser.kernels[row] = LabelKernel(kernel.graph, min(interval, 4))
+        return fit
+
+    def _n_candidates(self, budget: float) -> int:
+        n_states, n_features = self.labellings.n_states, self.labellings.features[0].shape[1]
+        tables = {self.model.owners[row].table for row in self.optimiser.rows}
+        gradient = sum(
+            table.size if table else len(self.labellings.features[0]) for table in tables
+        )
+        sweeps = sum(kernel.cost for kernel in self.optimiser.kernels.values())
+        potentials = sum(self.given.targets[row].potentials.size for row in self.optimiser.rows)
+        turn = 1e6 + 2 * sweeps + 30 * gradient + 2 * potentials * n_features
+        wanted = n_states**2 if n_features > 1 else 2 * n_states
+        return int(np.clip(budget / (turn * 4 * _SHORT), 2, wanted)) * bool(self.optimiser.fitted)
+
+    def _from_initial_values(self, start: Fit) -> Iterator[Fit]:
+        """The user's parameters, and labels too if they are variables of the model."""
+        kept = {v.name: start.state.point[v.name] for v in self.model.prior_variables}
+        if (given := start._replace(state=self.given.at(kept))).state.is_proper:
+            yield self._try(given, self.labellings.independent(given.state, self.rng), 12, 0.2)
+            if any(labels.variable is not None for labels in self.sets):
+                yield self._try(given, self.labellings.of(given.state))
+
+    def _cut(self, best: Fit) -> Fit:
+        def cut(_: int, labels: np.ndarray, target: Target) -> None:
+            labels[:] = Cuts(target).best(labels, 1)
+
+        fit, kernels = best, self.optimiser.kernels
+        if not any(is_worth_cutting(k.graph, fit.state.targets[row]) for row, k in kernels.items()):
+            return best
+        for _ in range(2):
+            fit = self.optimiser.climb(fit._replace(state=fit.state.updated(kernels, cut)), 5)
+        return _best(best, self.optimiser.relax(fit, _SHORT))
+
+    def _finalists(self, start: Fit, budget: float, is_thorough: bool) -> list[Fit]:
+        """The best first. All keep the start's values of the variables behind a simulated log Z."""
+        labellings, relax = self.labellings, self.optimiser.relax
+        count, found = self._n_candidates(budget), [relax(start, _SHORT)]
+        found += self._from_initial_values(start)
+        for number in range(1, count + 1):
+            labels = labellings.clustering(start, number)
+            found.append(self._try(start, labels, _SHORT, 0.3 if number % 2 else 1))
+            found = self._distinct(found)[: 2 + count // 4 + 2 * is_thorough]
+        best = _best(*(found := [relax(fit, _LONG) for fit in found]))
+        for _ in range(count if labellings.n_states > 2 else 0):
+            trial = relax(self._try(best, labellings.merged_and_split(best.state)), _SHORT)
+            best, found = _best(best, trial), found + [trial] * is_thorough
+        best = self._cut(best)
+        sizes, fewer = best.state.class_sizes(self.optimiser.rows), []
+        smallest = [k for k in np.argsort(sizes) if sizes[k]][:-1][: None if is_thorough else 1]
+        size = len(best.curvature.root) if best.curvature else 0
+        reach = 2 * _RIVAL + _VOLUME_PER_PARAMETER * size / labellings.n_states
+        for labels in [
+            *labellings.ordered(best.state, 2 + is_thorough),
+            *(labellings.dissolved(best.state, gone) for gone in smallest),
+        ]:
+            # With fewer classes the density is lower, but the volume is larger.
+            fit = self.optimiser.climb(self._with(best, labels), 25)
+            if best.state.log_joint() - fit.state.log_joint() < reach:
+                fit = self.optimiser.maximise(fit)
+            fewer.append(relax(fit, _SHORT))
+        found = self._distinct([best, *fewer, *found * is_thorough])
+        return [fit for fit in found if fit.score >= found[0].score - reach]
+
+    def _distinct(self, fits: list[Fit]) -> list[Fit]:
+        """The best first, without those whose classes and parameters are nearly another's."""
+        fitted, kept = self.optimiser.fitted, []
+
+        def are_alike(a: Fit, b: Fit) -> bool:
+            if a.curvature is None or b.curvature is None:
+                return np.mean(self.labellings.of(a.state) != self.labellings.of(b.state)) < 0.1
+            gaps = (a.state.values(fitted) - b.state.values(fitted)) ** 2
+            return gaps @ np.maximum(a.curvature.diagonal, b.curvature.diagonal) < _SAME_MODE * len(
+                gaps
+            )
+
+        for fit in sorted(fits, key=lambda fit: -fit.score):
+            if not any(are_alike(fit, other) for other in kept):
+                kept.append(fit)
+        return kept
+
+    def _renumbered(self, fit: Fit) -> Fit:
+        """Number the states as every chain does, or in any way that the model prefers."""
+        optimiser, n_states = self.optimiser, self.labellings.n_states
+        # An unknown field must follow the states, and its log Z is only roughly known.
+        has_field = bool(self.model.prior_variables) and any(s.has_random_field for s in self.sets)
+
+        def fitted(start: Fit, labels: np.ndarray, is_far: bool = False) -> Fit:
+            found = self._with(start, labels)
+            found = optimiser.maximise(found) if is_far else optimiser.climb(found, 40)
+            if not (has_field and self.model.is_small):
+                score = found.state.density() if has_field else found.state.log_joint()
+                return found._replace(score=np.nan_to_num(score, nan=-np.inf))
+            state = optimiser.settle(found, hold_labels=True).state
+            score = state.log_joint() - prior_fit.rough_log_z(state, self.rng)
+            return Fit(state, found.curvature, score)
+
+        tie, labels = _SIMULATED_TIE if has_field else _TIE, self.labellings.of(fit.state)
+        best = fitted(fit, labels)
+        if not np.array_equal(preferred := self.labellings.numbered(labels), labels):
+            other = fitted(best, preferred, is_far=True)
+            best, labels = (other, preferred) if other.score > best.score - tie else (best, labels)
+        pairs = [
+            p
+            for p in itertools.combinations(range(n_states), 2)
+            if n_states <= 4 or p[1] == p[0] + 1
+        ]
+        for _ in range(n_states - 1):
+            before = best
+            for a, b in pairs:
+                swapped = np.where(labels == a, b, np.where(labels == b, a, labels))
+                if (other := fitted(best, swapped, self.model.is_small)).score > best.score + tie:
+                    best, labels = other, swapped
+            if best is before:
+                break
+        return best
+
+    def _placements(self, fit: Fit) -> Iterator[Fit]:
+        """Under an ordering, an empty class may lie in any gap, and each is a mode of its own."""
+        labels, n_states = self.labellings.of(fit.state), self.labellings.n_states
+        filled, ranks = np.unique(labels, return_inverse=True)
+        if set(ordered_variables(self.model.model)) and len(filled) < n_states <= 4:
+            for states in itertools.combinations(range(n_states), len(filled)):
+                if list(states) != filled.tolist():
+                    yield self._with(fit, np.array(states)[ranks])
+
+    def modes(self, budget: float = costs.SEARCH_BUDGET) -> list[Mode]:
+        """The heaviest first. A model that is not small gets only that one."""
+        optimiser, model, starts = self.optimiser, self.model, [self.first_guess()]
+        if model.is_small and model.prior_variables:  # other betas may have other modes
+            extremes = [*self.labellings.ordered(starts[0].state, 1)]
+            extremes += [self.labellings.clustering(starts[0], 1)] if optimiser.fitted else []
+            for labels in extremes:
+                fit = optimiser.climb(self._with(starts[0], labels), 25)
+                starts.append(optimiser.settle(fit, hold_labels=True))
+        groups = [
+            self._finalists(start, budget / len(starts), model.is_small)[:_MAX_MODES]
+            for start in starts
+        ]
+        if not model.is_small:
+            (fits,) = groups
+            best = (
+                max(map(optimiser.mode, fits), key=lambda m: m.log_mass).fit
+                if fits[1:]
+                else fits[0]
+            )
+            fit = optimiser.settle(optimiser.relax(self._renumbered(best), 3))
+            return [Mode(fit, fit.score)]
+        fits = [optimiser.relax(optimiser.settle(fit), 3) for group in groups for fit in group]
+        found = self._heaviest([optimiser.mode(fit) for fit in fits], 2 * _RIVAL)
+        fits = [self._renumbered(mode.fit) for mode in found]
+        fits += [other for fit in fits[:2] for other in self._placements(fit)]
+        return self._heaviest([optimiser.mode(fit) for fit in fits], _RIVAL)
+
+    def largest_mass(self, budget: float) -> float:
+        """The log-mass of the heaviest mode that a quick search finds."""
+        fits = self._finalists(self.first_guess(), budget, is_thorough=False)
+        return max(self.optimiser.mode(fit).log_mass for fit in fits)
+
+    def _heaviest(self, modes: list[Mode], reach: float) -> list[Mode]:
+        kept: list[Mode] = []
+
+        def is_within(a: Mode, b: Mode) -> bool:
+            if b.root is None:
+                return True
+            return np.square(np.linalg.solve(b.root, a.centre - b.centre)).mean() < _SAME_MODE
+
+        for mode in sorted(modes, key=lambda mode: -np.nan_to_num(mode.log_mass, nan=-np.inf)):
+            if kept and not mode.log_mass > kept[0].log_mass - reach:
+                break
+            if not any(is_within(mode, other) and is_within(other, mode) for other in kept):
+                kept.append(mode)
+        return kept[:_MAX_MODES]
+
+
+def optimisers(state: State, rng: np.random.Generator) -> list[Optimiser]:
+    """One for each group of sets that can be searched: not those whose terms mix labels."""
+    model = state.model
+    sets = {own.set: own for own in model.sets if own.is_swept and not own.remainder}
+    found = [
+        Optimiser(model, [sets[s] for s in group], rng) for group in sharing_components([*sets])
+    ]
+    return [o for o in found if o.variables or not all(k.is_exact for k in o.kernels.values())]
+
+
+def with_possible_labels(state: State, rng: np.random.Generator) -> State:
+    """Until its own search, each set needs labels that its data do not rule out."""
+
+    def draw(row: int, labels: np.ndarray, target: Target) -> None:
+        if state.model.owners[row].set.variable is None:
+            labels[:] = independent_labels(target, rng)
+        else:
+            target.sweep(labels, rng)
+
+    return state.updated(
+        [r for r in state.model.swept if not state.model.owners[r].remainder], draw
+    )
+
+
+def first_guess(state: State, rng: np.random.Generator) -> State:
+    """Near the posterior if anything lies behind a simulated log Z, and otherwise anywhere."""
+    state = with_possible_labels(state, rng)
+    for optimiser in (found := optimisers(state, rng)):
+        guess = (
+            Search(optimiser, state).first_guess()
+            if state.model.simulated
+            else optimiser.relax(Fit(state), 2)
+        )
+        state = guess.state
+    return state if found else Optimiser(state.model, [], rng).settle(Fit(state)).state
+
+
+def search(state: State, rng: np.random.Generator) -> tuple[State, list[tuple[Optimiser, list]]]:
+    """A start in the heaviest mode, and for each group of sets its optimiser and its modes."""
+    state, found = with_possible_labels(state, rng), []
+    for optimiser in optimisers(state, rng):
+        found.append((optimiser, Search(optimiser, state).modes()))
+        state = found[-1][1][0].fit.state
+    if not found:
+        state = Optimiser(state.model, [], rng).settle(Fit(state)).state
+    if state.log_joint() == -np.inf:
+        raise ValueError(
+            "The model's density is zero at its initial values, under any labels that were "
+            "tried. Give the parameters an initval that fits the data."
+        )
+    return state, found

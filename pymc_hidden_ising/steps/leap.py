@@ -1,0 +1,168 @@
+"""New values for some parameters, with the labels carried along.
+
+The labels are summed out and redrawn where a block covers the uncertain ones, and annealed
+elsewhere. So a leap is not held back by them, and can go from one mode to another.
+"""
+
+import math
+
+import numpy as np
+from scipy.special import softmax
+
+from pymc_hidden_ising.fitting import prior_fit
+from pymc_hidden_ising.planning import costs
+from pymc_hidden_ising.samplers.annealing import anneal
+from pymc_hidden_ising.steps.assurance import Unassured
+from pymc_hidden_ising.steps.moves import Generator, Info, Move, Tuning
+from pymc_hidden_ising.steps.normalisers import HOPELESS, Exchange, Normaliser
+from pymc_hidden_ising.steps.proposals import Proposal
+from pymc_hidden_ising.structure.state import State
+
+_MOST_JOINT = 16  # parameters, past which a proposal for them all is seldom accepted
+_WIDENED = 1.3  # since a mode's curvature is that given the labels
+_NOISE = 0.5  # the variance of the log-ratio that the number of levels aims at
+_MAX_LEVELS, _MAX_RATE = 400, 4
+_ALLOWANCE = 3e6  # nanoseconds in an iteration, for a small model that mixes slowly
+_SLOW = 0.45  # the correlation from one draw to the next, from which more leaps are made
+_REFIT_EVERY = 50  # iterations
+
+
+class Leap(Move):
+    """Under exchange, one proposal is for the prior's variables. A small model gets another for
+    all that a group of labels reads, if those can be summed out or there are several modes."""
+
+    def __init__(self, normaliser: Normaliser) -> None:
+        self._normaliser, self._is_exchange = normaliser, isinstance(normaliser, Exchange)
+
+    def start(self, state: State, modes: list, tuning: Tuning, rng: Generator) -> None:
+        model = state.model
+
+        if self._is_exchange:
+            rows = [row for row in model.simulated if row in model.swept and model.is_local]
+            root = prior_fit.covariance_root(
+                state, rng, costs.ANNEALING_BUDGET * (1 if model.is_small else 10)
+            )
+            centre, names = (
+                state.values(model.prior_variables),
+                [v.name for v in model.prior_variables],
+            )
+            tuning.proposals.append(
+                Proposal(names, rows, centre[None], root[None], np.ones(1), 1.0)
+            )
+        for optimiser, own in modes if model.is_local else ():
+            is_covered = all(tuning.kernels[row].cover for row in optimiser.rows)
+            is_few = own[0].root is not None and len(own[0].root) <= _MOST_JOINT
+            is_new = optimiser.fitted or not self._is_exchange
+            if is_few and (own[1:] or (is_covered and is_new)):
+                _, masses, centres, roots = zip(*own, strict=True)
+                shapes = np.array(centres), _WIDENED * np.array(roots), softmax(masses)
+                names = [variable.name for variable in optimiser.variables]
+                tuning.proposals.append(Proposal(names, optimiser.rows, *shapes, 0.25))
+
+    def _n_levels(self, old: State, new: State, proposal: Proposal) -> int:
+        """In proportion to the squared distance between the priors, as at beta 0."""
+        model, distance = old.model, 0.0
+        for row in model.simulated * self._is_exchange:
+            a, b, graph = old.rows[row], new.rows[row], model.owners[row].graph
+            distance += (b.strengths - a.strengths) ** 2 @ graph.total_weights / 4
+            distance += graph.n_nodes * np.nan_to_num(b.prior - a.prior).var(axis=0).mean()
+        return int(np.clip(proposal.levels * distance, 2, _most_levels(old)))
+
+    @np.errstate(all="ignore")
+    def _attempt(
+        self,
+        old: State,
+        new: State,
+        hastings: float,
+        proposal: Proposal,
+        tuning: Tuning,
+        rng: Generator,
+    ) -> tuple[float, State, float, float]:
+        """The estimated log-ratio, the state that it leads to, log Z there, and the cost."""
+        if not new.is_proper:
+            return -np.inf, old, np.nan, 0.0
+        model, levels, changes = old.model, self._n_levels(old, new, proposal), {}
+        log_ratio, level_cost = hastings - old.log_joint(), model.sweep_cost + costs.CALL_OVERHEAD
+        cost = costs.STEP_OVERHEAD + (levels + 20) * level_cost * self._is_exchange
+        moves_components = len(proposal.names) > len(model.prior_variables) or not self._is_exchange
+        count = _most_levels(old) if moves_components else levels
+        for row in proposal.rows:
+            labels = changes[row] = old.labels[row].copy()
+            kernel, laws = tuning.kernels[row], (old.targets[row], new.targets[row])
+            if kernel.cover and kernel.cover.cost < count * level_cost:
+                log_ratio += kernel.cover.carry(labels, *laws, rng)
+                cost += 1.5 * kernel.cover.cost
+            else:
+                log_ratio -= anneal(labels, *laws, count, kernel.interval, rng.random() < 0.5, rng)
+                cost += count * level_cost / len(proposal.rows)
+        new = new.labelled(changes) if changes else new
+        if not (log_ratio := log_ratio + new.log_joint()) > -np.inf:
+            return -np.inf, old, np.nan, cost
+        log_ratio, log_z = self._normaliser.corrected(log_ratio, old, new, tuning, rng, levels)
+        return np.nan_to_num(log_ratio, nan=-np.inf), new, log_z, cost
+
+    def _propose(
+        self, state: State, proposal: Proposal, rng: Generator
+    ) -> tuple[State, float, bool]:
+        variables = _variables(state, proposal)
+        values, *rest = proposal(state.values(variables), rng)
+        return state.with_values(variables, values), *rest
+
+    def __call__(self, state: State, tuning: Tuning, rng: Generator) -> tuple[State, Info]:
+        info: Info = {"leaps": []}
+        for proposal in tuning.proposals:
+            for _ in range(int(proposal.rate + rng.random())):
+                new, hastings, is_within = self._propose(state, proposal, rng)
+                try:
+                    log_ratio, new, log_z, cost = self._attempt(
+                        state, new, hastings, proposal, tuning, rng
+                    )
+                except Unassured as failure:
+                    log_ratio, cost, info["failure"] = -np.inf, proposal.cost, failure
+                chance = math.exp(min(log_ratio, 0))
+                info["leaps"].append((proposal, chance, is_within, cost))
+                info.setdefault("exchange_accept", chance)
+                if rng.random() < chance:
+                    state, info["log_z"] = new, log_z
+        return state, info
+
+    def _tune_levels(
+        self, state: State, proposal: Proposal, tuning: Tuning, rng: Generator
+    ) -> None:
+        """Two estimates of one ratio show its noise, which falls as one over the levels."""
+        new = self._propose(state, proposal, rng)[0]
+        try:
+            first, second = (
+                self._attempt(state, new, 0, proposal, tuning, rng)[0] for _ in range(2)
+            )
+        except Unassured:
+            return
+        if min(first, second) > HOPELESS:
+            excess = (first - second) ** 2 / 2 / (_NOISE * proposal.reach**2)
+            proposal.levels *= 1 + (min(excess, 6) - 1) / (4 + tuning.iteration / 14)
+
+    def adapt(self, state: State, info: Info, tuning: Tuning, rng: Generator) -> None:
+        if self._is_exchange and tuning.iteration % (6 if tuning.iteration < 400 else 24) == 0:
+            self._tune_levels(state, tuning.proposals[0], tuning, rng)
+        for proposal, chance, is_within, cost in info["leaps"]:
+            proposal.cost += (cost - proposal.cost) * (0.05 if proposal.cost else 1)
+            if is_within:
+                proposal.adapt_reach(chance)
+        for proposal in tuning.proposals:
+            proposal.draws.append(state.values(_variables(state, proposal)))
+            if len(proposal.draws) % _REFIT_EVERY:
+                continue
+            is_slow = proposal.refit() > _SLOW or len(proposal.weights) > 1
+            if is_slow and state.model.is_small and proposal.cost:
+                least = float(self._is_exchange and proposal is tuning.proposals[0])
+                most = max(least, min(_ALLOWANCE / proposal.cost, _MAX_RATE))
+                proposal.rate = min(2 * proposal.rate, most)
+
+
+def _variables(state: State, proposal: Proposal) -> list:
+    by_name = {value.name: value for value in state.model.model.value_vars}
+    return [by_name[name] for name in proposal.names]
+
+
+def _most_levels(state: State) -> int:
+    return int(np.clip(costs.ANNEALING_BUDGET / state.model.sweep_cost, 10, _MAX_LEVELS))

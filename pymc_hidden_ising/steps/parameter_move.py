@@ -1,0 +1,129 @@
+"""NUTS on the smooth parameters, given the labels.
+
+Given the labels, the parameters are known more closely than their draws suggest, so the metric
+comes from the curvature. That depends on the sizes of the classes, most of all when one empties.
+So there may be several metrics, among which the labels choose.
+"""
+
+import copy
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pymc as pm
+from pymc.step_methods.hmc.quadpotential import QuadPotentialDiagAdapt, QuadPotentialFull
+
+from pymc_hidden_ising._base.optimiser import Curvature, measure
+from pymc_hidden_ising.distributions.graph_tools import Point
+from pymc_hidden_ising.distributions.pymc_internals import give_metric
+from pymc_hidden_ising.fitting.optimiser import objective_of
+from pymc_hidden_ising.steps.moves import Generator, Info, Move, Tuning
+from pymc_hidden_ising.structure.compiled import CompiledModel
+from pymc_hidden_ising.structure.state import State
+
+_MEASURED_AT = (5, 10, 20, 40, 80, 160, 320)  # tuning iterations
+_AVERAGED = 4  # measurements
+_MAX_METRICS, _NEW_METRIC = 24, 1.5  # and the distance in log class sizes that calls for another
+
+
+@dataclass
+class _Metric:
+    sizes: np.ndarray
+    potential: Any = None
+    curvatures: list[Curvature] = field(default_factory=list)
+
+
+@dataclass
+class _Tuned:
+    step_adapt: Any
+    metrics: list[_Metric]
+
+
+def _log_sizes(state: State) -> np.ndarray:
+    """An empty class lies far from a class of one."""
+    return np.log(np.concatenate([state.class_sizes(own.rows) for own in state.model.sets]) + 0.1)
+
+
+def step_on(step: Any, point: Point) -> tuple[Point, list[Info]]:
+    """A step whose density reads no other variable takes its point to hold none."""
+    is_whole = getattr(step, "shared", True)
+    return step.step(point if is_whole else {v.name: point[v.name] for v in step.vars})
+
+
+class ParameterMove(Move):
+    def __init__(self, model: CompiledModel, point: Point, options: dict[str, Any]) -> None:
+        self.nuts = pm.NUTS(
+            model.smooth,
+            model=model.given_labels,
+            logp_dlogp_func=model.value_and_gradient,
+            initial_point=point,
+            **options,
+        )
+        self._fresh = self.nuts.step_adapt, self.nuts.potential
+        self._is_measured = not {"potential", "scaling"} & set(options)
+
+    def start(self, state: State, modes: list, tuning: Tuning, rng: Generator) -> None:
+        step_adapt, potential = copy.deepcopy(self._fresh)
+        tuning.nuts = _Tuned(step_adapt, [_Metric(_log_sizes(state), potential)])
+        self.nuts.divergences = 0
+        if self._is_measured:
+            self._measure(state, tuning.nuts.metrics[0], rng)
+
+    def _nearest(self, state: State, own: _Tuned) -> tuple[_Metric, float]:
+        sizes = _log_sizes(state)
+        distances = [abs(metric.sizes - sizes).max() for metric in own.metrics]
+        return own.metrics[np.argmin(distances)], min(distances)
+
+    def _measure(self, state: State, metric: _Metric, rng: Generator) -> None:
+        smooth, dtype, known = (
+            state.model.smooth,
+            state.model.value_and_gradient.dtype,
+            metric.curvatures,
+        )
+        values = state.values(smooth)
+        known.append(
+            measure(objective_of(state, smooth), values, known[-1] if known else None, rng)
+        )
+        if known[-1].precision.ndim == 1:  # a rough diagonal, which the draws then correct
+            variances = known[-1].root ** 2
+            metric.potential = QuadPotentialDiagAdapt(
+                len(values), values, variances, 10, dtype=dtype
+            )
+            return
+        inverses = [np.linalg.inv(curvature.root) for curvature in known[-_AVERAGED:]]
+        root = Curvature(np.mean([inverse.T @ inverse for inverse in inverses], axis=0)).root
+        covariance = root @ root.T
+        covariance[np.diag_indices_from(covariance)] *= 1 + 100 * np.finfo(dtype).eps * len(root)
+        metric.potential = QuadPotentialFull(covariance, dtype=dtype)
+
+    def _with_metric(self, state: State, tuning: Tuning, rng: Generator) -> _Metric:
+        own = tuning.nuts
+        is_free = tuning.is_adapting and self._is_measured and len(own.metrics) < _MAX_METRICS
+        if not (is_free or own.metrics[1:]):
+            return own.metrics[0]
+        metric, distance = self._nearest(state, own)
+        if is_free and distance > _NEW_METRIC and metric.curvatures[0].precision.ndim == 2:
+            own.metrics.append(metric := _Metric(_log_sizes(state)))
+            self._measure(state, metric, rng)
+        return metric
+
+    def adapt(self, state: State, info: Info, tuning: Tuning, rng: Generator) -> None:
+        tuning.tree_size += 0.05 * (info["tree_size"] - tuning.tree_size)
+        if self._is_measured and tuning.iteration in _MEASURED_AT:
+            metric = self._nearest(state, tuning.nuts)[0]
+            if metric.curvatures[0].precision.ndim == 2:
+                self._measure(state, metric, rng)
+
+    def __call__(self, state: State, tuning: Tuning, rng: Generator) -> tuple[State, Info]:
+        nuts, own = self.nuts, tuning.nuts
+        give_metric(nuts, self._with_metric(state, tuning, rng).potential)
+        nuts.rng = nuts.potential.rng = rng
+        nuts.step_adapt, nuts.tune, nuts.iter_count = (
+            own.step_adapt,
+            tuning.is_adapting,
+            tuning.iteration,
+        )
+        point, (info,) = step_on(nuts, state.shown())
+        moved = state.at({variable.name: point[variable.name] for variable in nuts.vars})
+        # A table checks a state's parameters only at its own nodes, so the others get a veto.
+        return (moved, info) if moved.is_proper else (state, info | {"model_logp": state.density()})

@@ -1,0 +1,83 @@
+"""Proposals for a leap: a mixture of Student t distributions, one for each mode."""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from pymc_hidden_ising._base.optimiser import Curvature
+
+_TAILS = 6.0  # degrees of freedom
+_EVEN_SHARE = 0.25  # of the weights, so that no mode is forgotten
+_ACCEPTANCE = 0.25  # below it, proposals stay closer to the present values
+
+
+@dataclass
+class Proposal:
+    names: list[str]  # of the variables
+    rows: list[int]  # whose labels are carried along
+    centres: np.ndarray
+    laplace: np.ndarray  # roots of covariances that do not depend on the draws
+    weights: np.ndarray
+    rate: float  # leaps in an iteration, on average
+    reach: float = 1.0  # 1 for proposals that forget the present values
+    levels: float = 3.0  # of annealing, for each squared sd between the priors
+    cost: float = 0.0  # of a leap
+    draws: list[np.ndarray] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self._set(self.laplace, self.weights)
+
+    def _set(self, roots: np.ndarray, shares: np.ndarray) -> None:
+        self.roots, self._inverses = roots, np.linalg.inv(roots)
+        self.weights = (1 - _EVEN_SHARE) * shares + _EVEN_SHARE / len(shares)
+        self._heights = np.log(self.weights) - np.linalg.slogdet(roots)[1]
+
+    def _parts(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The values whitened by each mode, and its log-density there."""
+        offsets = (self._inverses @ (values[..., None, :] - self.centres)[..., None])[..., 0]
+        falls = np.log1p((offsets**2).sum(axis=-1) / _TAILS)
+        return offsets, self._heights - (_TAILS + values.shape[-1]) / 2 * falls
+
+    def __call__(self, values: np.ndarray, rng: np.random.Generator) -> tuple:
+        """New values, their Hastings term, and whether they are meant for the same mode.
+
+        A Crank-Nicolson step in one mode's coordinates, read in another's, keeps the mixture.
+        """
+        offsets, parts = self._parts(values)
+        noises = rng.gumbel(size=(2, len(parts)))
+        source, goal = (np.array([parts, np.log(self.weights)]) + noises).argmax(axis=1)
+        here = offsets[source]
+        spread = math.sqrt((_TAILS + here @ here) / rng.chisquare(_TAILS + len(here)))
+        there = math.sqrt(1 - self.reach**2) * here + self.reach * spread * rng.normal(
+            size=len(here)
+        )
+        proposed = self.centres[goal] + self.roots[goal] @ there
+        hastings = np.logaddexp.reduce(parts) - np.logaddexp.reduce(self._parts(proposed)[1])
+        return proposed, hastings, source == goal
+
+    def adapt_reach(self, chance: float) -> None:
+        self.reach = min(max(self.reach * math.exp(0.1 * (chance - _ACCEPTANCE)), 0.02), 1)
+
+    def refit(self) -> float:
+        """Blend the later draws' moments with the Laplace ones, by what each is worth.
+
+        Returns the draws' largest correlation from one to the next.
+        """
+        draws = np.array(self.draws[len(self.draws) // 3 :])
+        owners, roots, size = (
+            self._parts(draws)[1].argmax(axis=1),
+            self.roots.copy(),
+            draws.shape[1],
+        )
+        jumps = np.mean(np.diff(draws, axis=0) ** 2, axis=0) / (2 * draws.var(axis=0) + 1e-300)
+        counts = np.bincount(owners, minlength=len(roots))
+        for mode in np.flatnonzero(counts > 5):
+            own, laplace = draws[owners == mode], self.laplace[mode]
+            worth = len(own) * min(np.median(jumps), 1) / 2
+            share = worth / (worth + 4 * size + 5)
+            covariance = share * np.cov(own.T) + (1 - share) * laplace @ laplace.T
+            self.centres[mode] = own.mean(axis=0)
+            roots[mode] = np.linalg.inv(Curvature(covariance).root).T
+        self._set(roots, counts / len(draws))
+        return 1 - jumps.min()
