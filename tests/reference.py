@@ -61,11 +61,15 @@ def assert_follows(draws, exact):
     assert stats.poisson.sf(counts[~common].sum() - 1, expected[~common].sum()) > 1e-6
 
 
-def assert_chain_mean(values, expected, slack=0.0):
-    """Compare a Markov chain's mean along axis 0, with its error from 25 batch means."""
+def assert_chain_mean(values, expected, slack=0.0, slowest=10):
+    """Compare a Markov chain's mean along axis 0, with its error from 25 batch means.
+
+    That error counts only up to an autocorrelation time of `slowest`, so worse mixing cannot help.
+    """
     values = np.asarray(values, float)
     batches = np.array([part.mean(axis=0) for part in np.array_split(values, 25)])
-    error = batches.std(axis=0, ddof=1) / 5 + 2 / len(values)
+    largest = values.std(axis=0) * np.sqrt(slowest / len(values))
+    error = np.minimum(batches.std(axis=0, ddof=1) / 5, largest) + 2 / len(values)
     np.testing.assert_array_less(abs(values.mean(axis=0) - expected), 5.5 * error + slack)
 
 
