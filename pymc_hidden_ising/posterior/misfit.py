@@ -101,11 +101,8 @@ def check_residuals(tour: Tour) -> None:
     )
     try:
         residuals = list(_residuals(tour, stop, states))
-    except (
-        NotImplementedError,
-        ValueError,
-    ):  # components that cannot be drawn from go unchecked
-        return
+    except (NotImplementedError, TypeError, ValueError):  # as for a Binomial whose n is a float
+        return  # components that cannot be drawn from go unchecked
     n_nodes, found = labels.law.n_nodes, 0.0
     runs = np.arange(n_nodes) // _RUN
     nodes = np.flatnonzero(runs % (runs[-1] // _MOST_RUNS + 1) == 0)
