@@ -9,9 +9,11 @@ import xarray as xr
 
 from pymc_hidden_ising._base.messages import warn
 from pymc_hidden_ising.distributions.hidden_rv import SymmetricNormalRV
+from pymc_hidden_ising.graphs.nodes import show
 from pymc_hidden_ising.posterior.arviz_hosts import read_groups
-from pymc_hidden_ising.posterior.draws import thinned
+from pymc_hidden_ising.posterior.draws import node_index, thinned
 from pymc_hidden_ising.posterior.label_laws import LabelLaws
+from pymc_hidden_ising.posterior.mode_check import check_mode
 from pymc_hidden_ising.structure.numbering import best_order, distances
 
 _MOST_DISPUTED = 0.01  # the share of nodes to which two chains may give opposite answers
@@ -141,11 +143,24 @@ def _check_classes(laws: LabelLaws, marginals: np.ndarray) -> None:
                 return
 
 
+def check_mixing(laws: LabelLaws, positions: np.ndarray) -> None:
+    """Name the labels, given by their positions, that an answer's own chains did not mix."""
+    if len(positions):
+        warn(
+            f"{len(positions):,} labels of {laws.labels.name!r} lie in regions that do not mix, so "
+            f"their answers are unreliable: {show(node_index(laws.labels)[positions])}. Each "
+            "region could take another state as a whole, which no move achieved often enough. A "
+            "smaller beta frees them.",
+            stacklevel=5,
+        )
+
+
 def check_chains(laws: LabelLaws, marginals: np.ndarray, are_aligned: bool = False) -> None:
     """Warn of whatever makes an answer unreliable. `marginals` are by chain."""
     _check_classes(laws, marginals)  # first, since a bad class makes chains disagree
     if len(marginals) > 1:
         _check_agreement(laws, marginals if are_aligned else matched(laws, marginals))
+    check_mode(laws)
     unassured = _statistics(laws).get("unassured")
     if unassured is not None and unassured.any():
         warn(

@@ -37,7 +37,8 @@ def one_set(model: Model | None, var_name: str | None) -> LabelSet:
     return sets[0]
 
 
-def _check_same_data(model: Model, idata: Results, name: str) -> None:
+def changed_data(model: Model, idata: Results) -> str | None:
+    """The name of any data that are not what they were in the fit."""
     groups = read_groups(idata)
     present = {rv.name: model.rvs_to_values[rv] for rv in model.observed_RVs}
     present |= {variable.name: variable for variable in model.data_vars}
@@ -45,15 +46,20 @@ def _check_same_data(model: Model, idata: Results, name: str) -> None:
     for key, variable in present.items():
         if key in stored:
             old, new = stored[key].to_numpy().ravel(), np.ravel(evaluate(as_tensor(variable)))
-            is_same = np.array_equal(old, new, equal_nan=True)
-        else:
-            is_same = "observed_data" not in groups or variable in model.data_vars
-        if not is_same:
-            raise ValueError(
-                f"{key!r} is not what it was in the fit, and the stored labels {name!r} belong to "
-                "the old data. They cannot be drawn again here, because the model has terms that "
-                "read several labels at once. Run pm.sample() on the new data."
-            )
+            if not np.array_equal(old, new, equal_nan=True):
+                return key
+        elif "observed_data" in groups and variable not in model.data_vars:
+            return key
+    return None
+
+
+def _check_same_data(model: Model, idata: Results, name: str) -> None:
+    if key := changed_data(model, idata):
+        raise ValueError(
+            f"{key!r} is not what it was in the fit, and the stored labels {name!r} belong to "
+            "the old data. They cannot be drawn again here, because the model has terms that "
+            "read several labels at once. Run pm.sample() on the new data."
+        )
 
 
 class LabelLaws:

@@ -8,7 +8,7 @@ import xarray as xr
 
 from pymc_hidden_ising._base.messages import progress_bar
 from pymc_hidden_ising.distributions.graph_tools import Tensor
-from pymc_hidden_ising.posterior.chain_checks import best_chain, check_chains
+from pymc_hidden_ising.posterior.chain_checks import best_chain, check_chains, check_mixing
 from pymc_hidden_ising.posterior.label_laws import LabelLaws
 from pymc_hidden_ising.posterior.label_sources import LabelSource, sources
 from pymc_hidden_ising.structure.conditional import Row
@@ -46,7 +46,7 @@ class Tour:
     def stops(self, title: str, show: bool, *extra: Tensor, **purpose: bool) -> Iterator[Stop]:
         """`purpose` is passed to `sources`."""
         laws, count, best = self.laws, self.posterior.sizes["draw"], best_chain(self.laws)
-        identity = np.arange(laws.states.count)
+        identity, unmixed = np.arange(laws.states.count), []
         with progress_bar(title, self.posterior.sizes["chain"] * count, show) as advance:
             for index, (rows, values) in enumerate(laws.at(self.posterior, *extra)):
                 chain, draw = divmod(index, count)
@@ -58,6 +58,11 @@ class Tour:
                 self.last = stop if chain == best else self.last
                 yield stop
                 advance()
+                if draw == count - 1:
+                    unmixed += [
+                        own.unmixed() + i * own.graph.n_nodes for i, own in enumerate(followers)
+                    ]
+        check_mixing(laws, np.unique(np.concatenate(unmixed)))
 
     def watch(self, stop: Stop, found: np.ndarray) -> None:
         """Gather rough marginals for `check`, from marginals over (state, label) or states."""
