@@ -14,7 +14,7 @@ from scipy.spatial import Delaunay
 import pymc_hidden_ising as pmhi
 from benchmarks import harness
 from pymc_hidden_ising import graphs
-from pymc_hidden_ising.posterior.arviz_hosts import build_results
+from pymc_hidden_ising.results.arviz_hosts import build_results
 
 SIZES = (10**4, 10**5, 10**6)
 RNG = np.random.default_rng(2027)

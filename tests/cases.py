@@ -8,7 +8,7 @@ from scipy import sparse
 
 import pymc_hidden_ising as pmhi
 from pymc_hidden_ising.planning.prepared import prepare
-from pymc_hidden_ising.posterior.arviz_hosts import build_results
+from pymc_hidden_ising.results.arviz_hosts import build_results
 from pymc_hidden_ising.structure.compiled import CompiledModel
 from pymc_hidden_ising.structure.label_sets import label_sets
 from pymc_hidden_ising.structure.state import State

@@ -24,8 +24,8 @@ from pymc_hidden_ising.distributions.hidden_rv import summed_logp
 from pymc_hidden_ising.distributions.pymc_internals import distinct
 from pymc_hidden_ising.distributions.pytensor_internals import without_named_dims
 from pymc_hidden_ising.fitting.laplace import evidence_bound, fit_gaussian
-from pymc_hidden_ising.posterior.arviz_hosts import Results, build_results
-from pymc_hidden_ising.posterior.draws import axes_of, node_axes
+from pymc_hidden_ising.results.arviz_hosts import Results, build_results
+from pymc_hidden_ising.results.draws import axes_of, node_axes
 from pymc_hidden_ising.structure.conditional import Conditional
 from pymc_hidden_ising.structure.hidden_data import HiddenData
 from pymc_hidden_ising.structure.label_sets import LabelSet, latent_sets, reads

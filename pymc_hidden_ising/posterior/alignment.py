@@ -10,12 +10,12 @@ import xarray as xr
 from pymc_hidden_ising._base.messages import warn
 from pymc_hidden_ising._base.signs import signs_toward
 from pymc_hidden_ising.distributions.graph_tools import Model, as_tensor, values_behind
-from pymc_hidden_ising.posterior.arviz_hosts import Results, build_results, read_groups
-from pymc_hidden_ising.posterior.draws import evaluate_chunks, posterior_of, variable_of
 from pymc_hidden_ising.posterior.label_laws import LabelLaws, model_of_draws
 from pymc_hidden_ising.posterior.label_switching import ALIGNED, parameter_orders, state_orders
 from pymc_hidden_ising.posterior.state_traits import States
 from pymc_hidden_ising.posterior.state_variables import StateVariables
+from pymc_hidden_ising.results.arviz_hosts import Results, build_results, read_groups
+from pymc_hidden_ising.results.draws import evaluate_chunks, posterior_of, variable_of
 from pymc_hidden_ising.structure.label_sets import label_sets, latent_sets, sharing_components
 from pymc_hidden_ising.structure.numbering import by_location, matched_orders, reordered
 

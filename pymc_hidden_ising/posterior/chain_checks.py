@@ -10,10 +10,10 @@ import xarray as xr
 from pymc_hidden_ising._base.messages import warn
 from pymc_hidden_ising.distributions.hidden_rv import SymmetricNormalRV
 from pymc_hidden_ising.graphs.nodes import show
-from pymc_hidden_ising.posterior.arviz_hosts import read_groups
-from pymc_hidden_ising.posterior.draws import node_index, thinned
 from pymc_hidden_ising.posterior.label_laws import LabelLaws
 from pymc_hidden_ising.posterior.mode_check import check_mode
+from pymc_hidden_ising.results.arviz_hosts import read_groups
+from pymc_hidden_ising.results.draws import node_index, thinned
 from pymc_hidden_ising.structure.numbering import best_order, distances
 
 _MOST_DISPUTED = 0.01  # the share of nodes to which two chains may give opposite answers

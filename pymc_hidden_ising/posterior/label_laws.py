@@ -17,9 +17,9 @@ from pymc_hidden_ising.distributions.graph_tools import (
 )
 from pymc_hidden_ising.distributions.pymc_internals import without_transforms
 from pymc_hidden_ising.distributions.registration import is_label_variable
-from pymc_hidden_ising.posterior.arviz_hosts import Results, read_groups
-from pymc_hidden_ising.posterior.draws import evaluate_draws, posterior_of, variable_of
 from pymc_hidden_ising.posterior.state_traits import States
+from pymc_hidden_ising.results.arviz_hosts import Results, read_groups
+from pymc_hidden_ising.results.draws import evaluate_draws, posterior_of, variable_of
 from pymc_hidden_ising.structure.conditional import Conditional, Row
 from pymc_hidden_ising.structure.hidden_data import HiddenData
 from pymc_hidden_ising.structure.label_sets import LabelSet, latent_sets

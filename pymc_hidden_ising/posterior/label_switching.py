@@ -8,9 +8,9 @@ from pymc_hidden_ising.distributions.graph_tools import Point, Tensor, numpy_fun
 from pymc_hidden_ising.distributions.pymc_internals import ordered_variables
 from pymc_hidden_ising.distributions.registration import is_label_variable
 from pymc_hidden_ising.posterior.chain_checks import best_chain
-from pymc_hidden_ising.posterior.draws import point_of
 from pymc_hidden_ising.posterior.label_laws import LabelLaws
 from pymc_hidden_ising.posterior.state_traits import States
+from pymc_hidden_ising.results.draws import point_of
 from pymc_hidden_ising.structure.numbering import (
     best_order,
     by_location,

@@ -10,9 +10,14 @@ from pymc_hidden_ising._base.checks import Seed
 from pymc_hidden_ising._base.messages import logger, warn
 from pymc_hidden_ising.distributions.graph_tools import Model
 from pymc_hidden_ising.planning.label_draws import best_labels
-from pymc_hidden_ising.posterior.arviz_hosts import Results, build_results, read_groups
 from pymc_hidden_ising.posterior.chain_checks import check_chains
-from pymc_hidden_ising.posterior.draws import (
+from pymc_hidden_ising.posterior.label_laws import LabelLaws, model_of_draws, one_set
+from pymc_hidden_ising.posterior.label_switching import state_orders
+from pymc_hidden_ising.posterior.marginals import chain_marginals
+from pymc_hidden_ising.posterior.misfit import check_residuals
+from pymc_hidden_ising.posterior.tour import Tour
+from pymc_hidden_ising.results.arviz_hosts import Results, build_results, read_groups
+from pymc_hidden_ising.results.draws import (
     add_to_group,
     collect,
     node_axes,
@@ -20,11 +25,6 @@ from pymc_hidden_ising.posterior.draws import (
     posterior_of,
     thinned,
 )
-from pymc_hidden_ising.posterior.label_laws import LabelLaws, model_of_draws, one_set
-from pymc_hidden_ising.posterior.label_switching import state_orders
-from pymc_hidden_ising.posterior.marginals import chain_marginals
-from pymc_hidden_ising.posterior.misfit import check_residuals
-from pymc_hidden_ising.posterior.tour import Tour
 from pymc_hidden_ising.structure.label_sets import LabelSet, latent_sets
 
 _MEAN_BUDGET = 1e9  # potentials to compute for their posterior mean

@@ -14,8 +14,10 @@ from pymc_hidden_ising.distributions.graph_tools import (
     values_behind,
 )
 from pymc_hidden_ising.distributions.pymc_internals import distinct
-from pymc_hidden_ising.posterior.arviz_hosts import Results
-from pymc_hidden_ising.posterior.draws import (
+from pymc_hidden_ising.posterior.label_laws import model_of_draws
+from pymc_hidden_ising.posterior.left_out import LeftOut, left_out
+from pymc_hidden_ising.results.arviz_hosts import Results
+from pymc_hidden_ising.results.draws import (
     add_to_group,
     axes_of,
     collect,
@@ -23,8 +25,6 @@ from pymc_hidden_ising.posterior.draws import (
     evaluate_draws,
     posterior_of,
 )
-from pymc_hidden_ising.posterior.label_laws import model_of_draws
-from pymc_hidden_ising.posterior.left_out import LeftOut, left_out
 from pymc_hidden_ising.structure.label_sets import label_sets
 
 

@@ -12,10 +12,10 @@ import numpy as np
 from pymc_hidden_ising.distributions.data_checks import pins
 from pymc_hidden_ising.distributions.graph_tools import Tensor
 from pymc_hidden_ising.planning import costs
-from pymc_hidden_ising.posterior.arviz_hosts import Results
 from pymc_hidden_ising.posterior.label_laws import LabelLaws
 from pymc_hidden_ising.posterior.observations import observations, of_reader
 from pymc_hidden_ising.posterior.tour import Tour
+from pymc_hidden_ising.results.arviz_hosts import Results
 from pymc_hidden_ising.structure.label_sets import LabelSet, latent_sets
 from pymc_hidden_ising.structure.locality import in_each_state
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from pymc_hidden_ising.posterior.draws import thinned
 from pymc_hidden_ising.posterior.label_laws import LabelLaws
 from pymc_hidden_ising.posterior.label_sources import effort
 from pymc_hidden_ising.posterior.label_switching import state_orders
 from pymc_hidden_ising.posterior.tour import Tour
+from pymc_hidden_ising.results.draws import thinned
 
 
 def chain_marginals(

@@ -12,11 +12,11 @@ from scipy.stats import rankdata
 
 from pymc_hidden_ising._base.messages import MisfitWarning, warn
 from pymc_hidden_ising.distributions.graph_tools import as_tensor, evaluate
-from pymc_hidden_ising.posterior.draws import point_of
 from pymc_hidden_ising.posterior.label_sources import sources
 from pymc_hidden_ising.posterior.observations import observations
 from pymc_hidden_ising.posterior.replicates import Replicates
 from pymc_hidden_ising.posterior.tour import Stop, Tour
+from pymc_hidden_ising.results.draws import point_of
 
 # From here, the variance of a lattice patch's mean is over 1.6 times what the model takes it to be.
 _LEAST_CORRELATION = 0.15

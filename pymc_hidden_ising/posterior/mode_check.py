@@ -14,9 +14,9 @@ from pymc_hidden_ising.distributions.graph_tools import NUMPY, Model, Point, num
 from pymc_hidden_ising.fitting.optimiser import Fit
 from pymc_hidden_ising.fitting.search import Search, optimisers, with_possible_labels
 from pymc_hidden_ising.planning import costs
-from pymc_hidden_ising.posterior.arviz_hosts import read_groups
-from pymc_hidden_ising.posterior.draws import point_of
 from pymc_hidden_ising.posterior.label_laws import LabelLaws, changed_data
+from pymc_hidden_ising.results.arviz_hosts import read_groups
+from pymc_hidden_ising.results.draws import point_of
 from pymc_hidden_ising.structure.compiled import CompiledModel
 from pymc_hidden_ising.structure.label_sets import label_sets
 from pymc_hidden_ising.structure.state import State

@@ -7,8 +7,8 @@ import numpy as np
 import pytensor.tensor as pt
 
 from pymc_hidden_ising.distributions.graph_tools import Tensor, shape_of, substitute
-from pymc_hidden_ising.posterior.draws import axes_of, node_axes
 from pymc_hidden_ising.posterior.label_laws import LabelLaws
+from pymc_hidden_ising.results.draws import axes_of, node_axes
 from pymc_hidden_ising.structure.label_sets import LabelSet
 from pymc_hidden_ising.structure.locality import checks_as_terms, in_each_state
 from pymc_hidden_ising.structure.ownership import NONE, Ownership

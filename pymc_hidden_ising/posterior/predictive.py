@@ -9,15 +9,6 @@ import xarray as xr
 from pymc_hidden_ising._base.checks import Seed, check_choice
 from pymc_hidden_ising._base.messages import progress_bar
 from pymc_hidden_ising.distributions.graph_tools import Model, as_tensor, shape_of
-from pymc_hidden_ising.posterior.arviz_hosts import Results, build_results, read_groups
-from pymc_hidden_ising.posterior.draws import (
-    add_to_group,
-    axes_of,
-    draws_of,
-    empty_draws,
-    node_axes,
-    posterior_of,
-)
 from pymc_hidden_ising.posterior.label_laws import LabelLaws, model_of_draws
 from pymc_hidden_ising.posterior.label_sources import sources
 from pymc_hidden_ising.posterior.label_switching import state_orders
@@ -25,6 +16,15 @@ from pymc_hidden_ising.posterior.labellings import drawn_labels, in_turn, label_
 from pymc_hidden_ising.posterior.left_out import LeftOut, left_out
 from pymc_hidden_ising.posterior.replicates import Replicates
 from pymc_hidden_ising.posterior.tour import Tour
+from pymc_hidden_ising.results.arviz_hosts import Results, build_results, read_groups
+from pymc_hidden_ising.results.draws import (
+    add_to_group,
+    axes_of,
+    draws_of,
+    empty_draws,
+    node_axes,
+    posterior_of,
+)
 from pymc_hidden_ising.structure.label_sets import LabelSet, label_sets
 
 

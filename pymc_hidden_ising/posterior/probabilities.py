@@ -7,12 +7,12 @@ import pandas as pd
 
 from pymc_hidden_ising._base.checks import Seed, as_finite, check_probability
 from pymc_hidden_ising.distributions.graph_tools import Model
-from pymc_hidden_ising.posterior.arviz_hosts import Results
 from pymc_hidden_ising.posterior.chain_checks import best_chain, chain_scores, check_chains, matched
-from pymc_hidden_ising.posterior.draws import node_index
 from pymc_hidden_ising.posterior.label_laws import LabelLaws, one_set
 from pymc_hidden_ising.posterior.marginals import chain_marginals
 from pymc_hidden_ising.posterior.misfit import check_residuals
+from pymc_hidden_ising.results.arviz_hosts import Results
+from pymc_hidden_ising.results.draws import node_index
 
 
 def label_probabilities(

@@ -21,7 +21,7 @@ from pymc_hidden_ising.distributions.graph_tools import (
 )
 from pymc_hidden_ising.distributions.hidden_rv import HiddenRV
 from pymc_hidden_ising.distributions.registration import is_label_variable
-from pymc_hidden_ising.posterior.draws import evaluate_chunks
+from pymc_hidden_ising.results.draws import evaluate_chunks
 from pymc_hidden_ising.structure.label_sets import LabelSet, label_sets, reads, sharing_components
 from pymc_hidden_ising.structure.locality import in_each_state
 

@@ -9,8 +9,8 @@ from pytensor.graph.traversal import ancestors
 
 from pymc_hidden_ising.distributions.graph_tools import Point, as_tensor, numpy_function
 from pymc_hidden_ising.distributions.registration import is_label_variable
-from pymc_hidden_ising.posterior.draws import point_of, variable_of
 from pymc_hidden_ising.posterior.state_traits import NUDGE, States
+from pymc_hidden_ising.results.draws import point_of, variable_of
 
 _MOST_SIGNS = 256  # combinations of signs to try: all those of eight variables
 _MOST_CHECKS = 20  # distinct orders to verify

@@ -11,8 +11,8 @@ import xarray as xr
 from pymc_hidden_ising._base.checks import as_finite, check_probability
 from pymc_hidden_ising._base.signs import signs_toward
 from pymc_hidden_ising.estimators.point import Estimate, normal_quantile
-from pymc_hidden_ising.posterior.arviz_hosts import Results, build_results, read_groups
-from pymc_hidden_ising.posterior.draws import posterior_of, variable_of
+from pymc_hidden_ising.results.arviz_hosts import Results, build_results, read_groups
+from pymc_hidden_ising.results.draws import posterior_of, variable_of
 from pymc_hidden_ising.theory import limiting_covariance
 
 #: Results of `estimate`, or the group in which `add_estimates` stored them.

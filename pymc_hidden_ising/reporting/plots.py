@@ -6,8 +6,8 @@ import numpy as np
 import xarray as xr
 
 from pymc_hidden_ising.estimators.point import normal_quantile
-from pymc_hidden_ising.posterior.arviz_hosts import Results, plot_densities
 from pymc_hidden_ising.reporting.comparison import Estimates, compare
+from pymc_hidden_ising.results.arviz_hosts import Results, plot_densities
 
 MAX_PANELS = 40
 _ROW_HEIGHT = 0.09  # of each interval's row, as a share of the density's height

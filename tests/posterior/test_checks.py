@@ -9,7 +9,7 @@ import xarray as xr
 from scipy import ndimage, stats
 
 import pymc_hidden_ising as pmhi
-from pymc_hidden_ising.posterior.arviz_hosts import build_results, read_groups
+from pymc_hidden_ising.results.arviz_hosts import build_results, read_groups
 from tests.cases import posterior_from, sample
 from tests.reference import Z
 

@@ -10,7 +10,7 @@ import xarray as xr
 from scipy import stats
 
 import pymc_hidden_ising as pmhi
-from pymc_hidden_ising.posterior.arviz_hosts import build_results
+from pymc_hidden_ising.results.arviz_hosts import build_results
 from tests.cases import draws_of, posterior_from, widened
 from tests.reference import Z, assert_chain_mean
 

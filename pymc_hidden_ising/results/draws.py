@@ -14,7 +14,7 @@ from pytensor.graph.traversal import ancestors, toposort
 
 from pymc_hidden_ising.distributions.graph_tools import Model, Point, Tensor, numpy_function
 from pymc_hidden_ising.graphs.nodes import as_index, as_table_index
-from pymc_hidden_ising.posterior.arviz_hosts import Results, read_groups
+from pymc_hidden_ising.results.arviz_hosts import Results, read_groups
 from pymc_hidden_ising.structure.label_sets import LabelSet
 
 MAX_RESULT_BYTES = 2**33

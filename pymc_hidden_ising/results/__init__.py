@@ -1,0 +1,1 @@
+"""ArviZ's containers: reading draws, evaluating graphs at them, and writing groups."""
