@@ -49,7 +49,10 @@ def drawn_labels(tour: Tour, progressbar: bool) -> dict[str, xr.DataArray]:
     """`label_draws`, as the variables of a posterior."""
     labels = tour.laws.labels
     axes = node_axes(labels, labels.name, labels.shape)
-    dtype = np.int8 if labels.is_private else labels.labels.dtype
+    # Small, but large enough for a sum of products over the nodes or the draws.
+    largest = max(labels.free_mask.size, tour.posterior["chain"].size * tour.posterior["draw"].size)
+    dtype = np.min_scalar_type(-max(largest * labels.law.convention.values.max() ** 2, 128) - 1)
+    dtype = dtype if labels.is_private else labels.labels.dtype
     whole = collect(tour.posterior, label_draws(tour, progressbar), labels.shape, dtype, *axes)
     results = {labels.labels_name: whole}
     if labels.observed is not None:  # its unobserved part must stay in step

@@ -385,3 +385,14 @@ def test_stored_labels_are_never_applied_to_other_data():
         pm.set_data({"data": np.full(5, -2.0)})
         with pytest.raises(ValueError, match="belong to the old data"):
             pmhi.label_probabilities(idata)
+
+
+@pytest.mark.parametrize("n", [300, 40_000])
+def test_a_product_of_recovered_labels_does_not_overflow(n):
+    with pm.Model():
+        pmhi.HiddenIsingNormal(
+            "x", pmhi.graphs.curie_weiss(n), 0.5, pm.HalfNormal("t"), observed=np.ones(n)
+        )
+        idata = pmhi.recover_labels(posterior_from(t=[[1.0]]), random_seed=0)
+    z = draws_of(idata, "x_labels")[0]
+    assert z @ z == n
