@@ -14,6 +14,8 @@ Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
 MAX_DENSE = 400  # parameters; past it, only the diagonal is measured
 _PROBES = 12  # for Hutchinson's estimate of a diagonal
+_MAX_SECANTS, _SETTLED = 10, 2.0  # and the log-ratio between two steps that counts as no change
+_MAX_STRIDES = 50  # which on a log scale spans any units
 _SECANT = 0.7  # sds to either side, so that a kink counts as it does for a sampler
 
 
@@ -54,7 +56,8 @@ def measure(
         return objective(values)[1]
 
     steps = _SECANT * last.diagonal**-0.5 if last else 1e-3 * np.maximum(abs(point), 1e-2)
-    for _ in range(4):
+    too_short, too_long = np.zeros(len(point)), np.full(len(point), np.inf)
+    for _ in range(_MAX_SECANTS):
         if len(point) <= MAX_DENSE:
             found = differences.hessian(gradient, point, steps)
         else:
@@ -65,8 +68,12 @@ def measure(
         diagonal = Curvature(found).diagonal
         better = np.where(np.isfinite(diagonal), _SECANT * diagonal**-0.5, 0)
         better = np.clip(better, steps / 1e3, steps * 1e3)
-        is_settled, steps = (abs(np.log(better / steps)) < 2.5).all(), better
-        if is_settled:
+        is_off = abs(np.log(better / steps)) > _SETTLED
+        too_short = np.where(is_off & (better > steps), steps, too_short)
+        too_long = np.where(is_off & (better < steps), steps, too_long)
+        is_bracketed = is_off & (too_short > 0) & (too_long < np.inf)  # as beside a wall
+        steps = np.where(is_bracketed, np.sqrt(too_short * too_long), better)
+        if not (is_off & (too_long > 2 * too_short)).any():
             break
     found, least = np.nan_to_num(found, posinf=0, neginf=0), (_SECANT / steps) ** 2
     if found.ndim == 1:
@@ -98,3 +105,20 @@ def climb(
     options = {"maxiter": n_steps, "maxfun": 3 * n_steps + 10, "gtol": 0.05 / length, "ftol": 0}
     fit = minimize(whitened, np.zeros(len(start)), jac=True, method="L-BFGS-B", options=options)
     return (start + apply(root, fit.x), -fit.fun * length**2) if fit.fun < 0 else (start, 0.0)
+
+
+@np.errstate(all="ignore")
+def stride(objective: Objective, start: np.ndarray) -> tuple[np.ndarray, float]:
+    """Unit steps along each axis while they gain. Returns the point and the gain.
+
+    Far out on a log scale a density is linear up to a wall, and no curvature describes that.
+    """
+    point, (first, gradient) = start, objective(start)
+    value = first
+    for axis in range(len(start)):
+        step = -np.sign(gradient[axis]) * (np.arange(len(start)) == axis)
+        for _ in range(_MAX_STRIDES):
+            if not (found := objective(point + step)[0]) < value - 0.1:
+                break
+            point, value = point + step, found
+    return point, first - value

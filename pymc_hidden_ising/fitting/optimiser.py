@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg import block_diag
 
-from pymc_hidden_ising._base.optimiser import Curvature, Objective, climb, measure
+from pymc_hidden_ising._base.optimiser import Curvature, Objective, climb, measure, stride
 from pymc_hidden_ising.distributions.graph_tools import Tensor
 from pymc_hidden_ising.fitting import prior_fit
 from pymc_hidden_ising.planning.label_kernel import LabelKernel
@@ -16,6 +16,7 @@ from pymc_hidden_ising.samplers.target import Target
 from pymc_hidden_ising.structure.compiled import CompiledModel, CompiledSet
 from pymc_hidden_ising.structure.state import State, ravel
 
+_CONVERGED = 2.0  # nats gained by a whole round of climbing
 _MASS_TURNS = 6  # over which a mode's mass is averaged
 
 
@@ -77,8 +78,14 @@ class Optimiser:
         for _ in range(12 if self.fitted else 0):
             objective, start = objective_of(fit.state, self.fitted), fit.state.values(self.fitted)
             fit = self.climb(Fit(fit.state, measure(objective, start, fit.curvature, self.rng)), 30)
-            if fit.score < 2:
-                break
+            if fit.score < _CONVERGED:
+                values, gain = stride(objective, fit.state.values(self.fitted))
+                if (
+                    gain < _CONVERGED
+                    or not (moved := fit.state.with_values(self.fitted, values)).is_proper
+                ):
+                    break
+                fit = Fit(moved)
         return fit._replace(score=fit.state.log_joint())
 
     def swept(self, state: State, scale: float = 1.0) -> State:

@@ -25,7 +25,7 @@ from pymc_hidden_ising.structure.state import State
 _SHORT, _LONG = 6, 16  # turns
 _TIE, _SIMULATED_TIE = 1.0, 4.0  # nats by which another numbering must win
 _RIVAL = 9.0  # nats behind the best, from which a mode holds no mass even if its rough one errs
-_MAX_MODES = 8
+_MAX_MODES, _FEW_PARAMETERS = 8, 20
 _SAME_MODE = 4.0  # squared sds for each parameter
 _VOLUME_PER_PARAMETER = 10.0  # nats that an empty class may gain at most, in practice
 
@@ -46,7 +46,10 @@ class Search:
         return fit._replace(state=self.labellings.put(fit.state, labels))
 
     def _try(self, start: Fit, labels: np.ndarray, turns: int = _SHORT, scale: float = 1.0) -> Fit:
-        return self.optimiser.relax(self._with(start, labels), turns, scale)
+        fit = self._with(start, labels)
+        if self.model.is_small and fit.curvature and len(fit.curvature.root) <= _FEW_PARAMETERS:
+            fit = self.optimiser.maximise(fit)  # the start's curvature may suit no other labels
+        return self.optimiser.relax(fit, turns, scale)
 
     def first_guess(self) -> Fit:
         """One clustering, with all the parameters fitted to it."""
@@ -122,7 +125,8 @@ class Search:
 
     def _distinct(self, fits: list[Fit]) -> list[Fit]:
         """The best first, without those whose classes and parameters are nearly another's."""
-        fitted, kept = self.optimiser.fitted, []
+        fitted = self.optimiser.fitted
+        kept: list[Fit] = []
 
         def are_alike(a: Fit, b: Fit) -> bool:
             if a.curvature is None or b.curvature is None:
@@ -221,7 +225,9 @@ class Search:
         def is_within(a: Mode, b: Mode) -> bool:
             if b.root is None:
                 return True
-            return np.square(np.linalg.solve(b.root, a.centre - b.centre)).mean() < _SAME_MODE
+            return (
+                float(np.square(np.linalg.solve(b.root, a.centre - b.centre)).mean()) < _SAME_MODE
+            )
 
         for mode in sorted(modes, key=lambda mode: -np.nan_to_num(mode.log_mass, nan=-np.inf)):
             if kept and not mode.log_mass > kept[0].log_mass - reach:
