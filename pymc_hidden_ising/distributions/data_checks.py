@@ -88,6 +88,7 @@ def check_possible(
         raise ValueError(
             f"Every state is impossible at the nodes {_nodes_where(coupling, impossible, -1)}: no "
             "component gives their data a positive density, at the initial point or under prior "
-            "draws. Look there for zero or missing offsets and for values outside the support; "
-            "correct them, set them to NaN, or give the parameters an initval that fits."
+            "draws. Look there for zero offsets, for NaN in offsets, covariates or lagged data, "
+            "and for values outside the support. Correct those, set the nodes' data to NaN, or "
+            "give the parameters an initval that fits."
         )

@@ -114,7 +114,7 @@ class SummaryRV(SymbolicRandomVariable):
 @logprob_of.register(SummaryRV)
 def _summary_logp(op: SummaryRV, values: list, *_: Tensor, **__: Any) -> Tensor:
     """A function of the labels adds nothing to the prior. PyMC wants a gradient all the same."""
-    return 0 * values[0].sum(axis=-1)
+    return pt.where(pt.isnan(values[0]), values[0], 0).sum(axis=-1)  # no rewrite drops this
 
 
 @support_point_of.register(SummaryRV)
