@@ -102,9 +102,12 @@ class LabelKernel:
         Clusters and blocks propose, and the remainder accepts or rejects. Then each site is drawn.
         """
         current, potentials = remainder(), target.per_node()
-        for move in (lambda z, law, rng: law.clusters(z, rng), *filter(None, [self.cover])):
+        proposals: list[Callable] = [lambda: target.clusters(labels, rng)]
+        if cover := self.cover:
+            proposals.append(lambda: cover(labels, target, rng))
+        for propose in proposals:
             before = labels.copy()
-            move(labels, target, rng)
+            propose()
             if (proposed := remainder()) - current > -rng.exponential():
                 current = proposed
             else:

@@ -107,14 +107,16 @@ class BetaMove(Move):
         rows, point, own = state.model.simulated, state.shown(), tuning.beta
         by_row, here = (
             self._table.tables(state, tuning),
-            self._place(point, point[self._variable.name]),
+            self._place(point, float(point[self._variable.name])),
         )
         labels = {row: state.labels[row].copy() for row in self.interleaved}
         discords, tables = (
             [float(state.discords[row][0]) if row not in labels else 0.0 for row in rows],
             [*by_row.values()],
         )
-        relaxed, walked, spread = [], [], math.sqrt(1 - _RELAXATION**2)
+        spread = math.sqrt(1 - _RELAXATION**2)
+        relaxed: list[float] = []
+        walked: list[float] = []
         info: Info = {"beta_chances": (relaxed, walked), "beta_sd": 0.0}
         try:
             for _ in range(tuning.n_sweeps):

@@ -177,8 +177,9 @@ class LabelStep(StepWithNuts):
             chain.state = chain.state.labelled(read)
         if tuning.is_adapting and not self.tune:
             self._end_tuning(chain)
-        state, info = chain.state, {"log_z": chain.log_z, "failure": None, "warning": None}
-        for move in self.moves:
+        state = chain.state
+        info: Info = {"log_z": chain.log_z, "failure": None, "warning": None}
+        for move in self.moves * tuning.n_rounds:
             state, own = move(state, tuning, rng)
             info |= own
         if tuning.is_adapting:

@@ -21,9 +21,10 @@ from pymc_hidden_ising.structure.state import State
 _MOST_JOINT = 16  # parameters, past which a proposal for them all is seldom accepted
 _WIDENED = 1.3  # since a mode's curvature is that given the labels
 _NOISE = 0.5  # the variance of the log-ratio that the number of levels aims at
-_MAX_LEVELS, _MAX_RATE = 400, 4
+_MAX_LEVELS, _MAX_ROUNDS = 400, 4
+_FIRST_RATE, _MAX_RATE = 0.25, 4  # leaps in an iteration
 _ALLOWANCE = 3e6  # nanoseconds in an iteration, for a small model that mixes slowly
-_SLOW = 0.45  # the correlation from one draw to the next, from which more leaps are made
+_SLOW, _STUCK = 0.45, 0.7  # correlations from one draw to the next, which call for more leaps
 _REFIT_EVERY = 50  # iterations
 
 
@@ -53,11 +54,12 @@ class Leap(Move):
             is_covered = all(tuning.kernels[row].cover for row in optimiser.rows)
             is_few = own[0].root is not None and len(own[0].root) <= _MOST_JOINT
             is_new = optimiser.fitted or not self._is_exchange
-            if is_few and (own[1:] or (is_covered and is_new)):
+            if is_few and (own[1:] or is_new):
                 _, masses, centres, roots = zip(*own, strict=True)
                 shapes = np.array(centres), _WIDENED * np.array(roots), softmax(masses)
                 names = [variable.name for variable in optimiser.variables]
-                tuning.proposals.append(Proposal(names, optimiser.rows, *shapes, 0.25))
+                rate = _FIRST_RATE * (is_covered or len(own) > 1)
+                tuning.proposals.append(Proposal(names, optimiser.rows, *shapes, rate))
 
     def _n_levels(self, old: State, new: State, proposal: Proposal) -> int:
         """In proportion to the squared distance between the priors, as at beta 0."""
@@ -105,8 +107,8 @@ class Leap(Move):
         self, state: State, proposal: Proposal, rng: Generator
     ) -> tuple[State, float, bool]:
         variables = _variables(state, proposal)
-        values, *rest = proposal(state.values(variables), rng)
-        return state.with_values(variables, values), *rest
+        values, hastings, is_within = proposal(state.values(variables), rng)
+        return state.with_values(variables, values), hastings, is_within
 
     def __call__(self, state: State, tuning: Tuning, rng: Generator) -> tuple[State, Info]:
         info: Info = {"leaps": []}
@@ -152,11 +154,21 @@ class Leap(Move):
             proposal.draws.append(state.values(_variables(state, proposal)))
             if len(proposal.draws) % _REFIT_EVERY:
                 continue
-            is_slow = proposal.refit() > _SLOW or len(proposal.weights) > 1
-            if is_slow and state.model.is_small and proposal.cost:
-                least = float(self._is_exchange and proposal is tuning.proposals[0])
-                most = max(least, min(_ALLOWANCE / proposal.cost, _MAX_RATE))
-                proposal.rate = min(2 * proposal.rate, most)
+            correlation = proposal.refit()
+            if state.model.is_small and (correlation > _SLOW or len(proposal.weights) > 1):
+                is_stuck = correlation > _STUCK and len(proposal.draws) >= 4 * _REFIT_EVERY
+                self._hasten(proposal, is_stuck, tuning)
+
+    def _hasten(self, proposal: Proposal, is_stuck: bool, tuning: Tuning) -> None:
+        """More leaps, with a finer proposal; or where they cost too much, more of every move."""
+        if is_stuck and not 0 < proposal.cost < 4 * _ALLOWANCE:
+            tuning.n_rounds = min(tuning.n_rounds + 1, _MAX_ROUNDS)
+        elif is_stuck and proposal.centres.shape[1] <= _MOST_JOINT:
+            proposal.split()
+        if proposal.cost:
+            least = float(self._is_exchange and proposal is tuning.proposals[0])
+            allowance = _ALLOWANCE * (4 if is_stuck else 1) / tuning.n_rounds
+            proposal.rate = max(least, min(2 * proposal.rate, allowance / proposal.cost, _MAX_RATE))
 
 
 def _variables(state: State, proposal: Proposal) -> list:

@@ -20,6 +20,7 @@ class Tuning:
     iteration: int = 0
     is_adapting: bool = True
     kernels: dict[int, LabelKernel] = field(default_factory=dict)  # by batch row
+    n_rounds: int = 1  # of all the moves, in an iteration
     n_sweeps: int = 1
     tree_size: float = 7.0  # NUTS's, on average
     block_allowance: float = 0.0

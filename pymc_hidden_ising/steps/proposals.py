@@ -9,6 +9,7 @@ from pymc_hidden_ising._base.optimiser import Curvature
 
 _TAILS = 6.0  # degrees of freedom
 _EVEN_SHARE = 0.25  # of the weights, so that no mode is forgotten
+_MAX_PARTS = 16
 _ACCEPTANCE = 0.25  # below it, proposals stay closer to the present values
 
 
@@ -58,6 +59,25 @@ class Proposal:
 
     def adapt_reach(self, chance: float) -> None:
         self.reach = min(max(self.reach * math.exp(0.1 * (chance - _ACCEPTANCE)), 0.02), 1)
+
+    def split(self) -> None:
+        """Halve the widest well-visited part along its longest axis, for a shape that is no t."""
+        if len(self.weights) >= _MAX_PARTS:
+            return
+        scales = np.std(self.draws, axis=0) + 1e-300
+        axes, lengths, _ = np.linalg.svd(self.roots / scales[:, None])
+        part = int(np.argmax(self.weights * lengths[:, 0]))
+        step, kept = 0.7 * scales * axes[part, :, 0] * lengths[part, 0], [*range(len(axes)), part]
+        self.centres, self.laplace, shares = (
+            self.centres[kept],
+            self.laplace[kept],
+            self.weights[kept],
+        )
+        self.centres[[part, -1]] += [step, -step]
+        shares[[part, -1]] /= 2
+        self._set(self.roots[kept], shares)
+        for _ in range(3):
+            self.refit()
 
     def refit(self) -> float:
         """Blend the later draws' moments with the Laplace ones, by what each is worth.

@@ -148,7 +148,8 @@ class LabelSet:
         return [v for v in self._behind([*self.components, *graphs]) if v is not self.value]
 
     def _plan(self, suits_table: bool) -> Plan:
-        plan = self.law.plan(*self.labels.owner.inputs[2:], suits_table)
+        beta, field = self.labels.owner.inputs[2:]
+        plan = self.law.plan(beta, field, suits_table)
         if self.hidden is not None:
             return plan
         how = ("sample", "a variable of the model") if self.is_latent else ("observed", "data")

@@ -113,10 +113,12 @@ class State:
     def summaries(self) -> Point:
         """The value of each `<name>_summary`."""
         found = {}
-        for own in (own for own in self.model.sets if own.set.summary is not None):
-            rows = [own.graph.sweeper.summary(self.labels[i], self.discords[i]) for i in own.rows]
-            summary = own.set.summary
-            found[summary.name] = np.reshape(rows, summary.type.shape).astype(summary.dtype)
+        for own in self.model.sets:
+            if (summary := own.set.summary) is not None:
+                rows = [
+                    own.graph.sweeper.summary(self.labels[i], self.discords[i]) for i in own.rows
+                ]
+                found[summary.name] = np.reshape(rows, summary.type.shape).astype(summary.dtype)
         return found
 
     @np.errstate(all="ignore")
