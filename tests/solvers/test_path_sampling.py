@@ -7,6 +7,7 @@ from scipy.special import gammaln, logsumexp
 
 import pymc_hidden_ising as pmhi
 from pymc_hidden_ising.planning.prepared import prepare
+from pymc_hidden_ising.solvers.path_sampling import PathTable, StuckError
 from tests.cases import value_of, widened
 from tests.reference import Z, torus_log_z
 
@@ -90,3 +91,10 @@ def test_around_a_first_order_transition_a_density_is_right_or_inside_the_named_
     except ValueError as error:
         low, high = re.search(r"assured from beta = ([\d.]+) to ([\d.]+)", str(error)).groups()
         assert 2.6 < float(low) <= beta <= float(high) < 4.4
+
+
+def test_a_cell_that_never_passes_its_test_is_never_used(monkeypatch):
+    monkeypatch.setattr(PathTable, "_fit", lambda *_: None)
+    table = prepare(pmhi.graphs.lattice((6, 7)), 2).table([1.0], np.zeros((2, 1)))
+    with pytest.raises(StuckError):
+        table.moments(0.4)
