@@ -50,6 +50,11 @@ def region_budget(n_nodes: int) -> float:
     return float(np.clip(3e4 * n_nodes, 5e5, 2e7))
 
 
+def n_spread_laws(graph: PreparedGraph) -> int:
+    """How many laws show the range of a posterior's. On a large graph they differ less."""
+    return int(np.clip(4e6 // (graph.n_nodes * graph.n_states), 2, 32))
+
+
 def drawing_budget(graph: PreparedGraph, size: int = 1) -> float:
     """The cost up to which exact draws beat sweeping to equilibrium, or are quick anyway."""
     return max(2e7, 100 * size * sweep_cost(graph))

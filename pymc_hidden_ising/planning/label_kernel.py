@@ -67,17 +67,17 @@ class LabelKernel:
     def tuned(
         self, labels: np.ndarray, targets: Sequence[Target], rng: Generator, blocks: bool = True
     ) -> "LabelKernel":
-        """For labels that follow the first law. The cover serves the other laws too, and any
-        that this kernel's served."""
+        """For labels that follow the first law, and that will meet laws like the others."""
         graph, target = self.graph, targets[0]
         interval = 1 if self.is_exact else cluster_interval(target, labels, rng)
         cover = slow_regions.find_cover(graph, targets, self.cover) if blocks else None
         if self.is_exact or not blocks:
             return LabelKernel(graph, interval, cover)
         if cover:
-            is_slow = bool(self.blocks) or slow_regions.has_slow_regions(target, labels, rng)
-            return LabelKernel(graph, interval, cover, [cover] * (is_slow or len(targets) > 1))
-        regions = slow_regions.slow_regions(graph, target, labels, rng)
+            strongest = max(targets, key=lambda law: law.load)
+            is_slow = bool(self.blocks) or slow_regions.has_slow_regions(strongest, labels, rng)
+            return LabelKernel(graph, interval, cover, [cover] * is_slow)
+        regions = slow_regions.slow_regions(graph, targets, labels, rng)
         return LabelKernel(graph, interval, None, slow_regions.blocks_for(graph, regions), regions)
 
     def sweep(self, labels: np.ndarray, target: Target, rng: Generator) -> None:

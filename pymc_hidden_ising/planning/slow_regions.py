@@ -23,6 +23,7 @@ from pymc_hidden_ising.solvers.best_labelling import Cuts
 Generator = np.random.Generator
 
 _SWEEPS, _AVERAGED = 32, 4  # after which a difference counts as slow; and those that weigh it
+_MOSTLY = 0.7  # the share of sweeps, or of nodes, that makes two things count as the same
 _FIRM = 6.0  # log-odds of a label that needs no block, even with all its neighbours against it
 _NEGLIGIBLE, _ERROR_PER_NODE = 8.0, 0.05  # nats of a region's rough log-odds
 _LOCAL = 300  # nodes; a larger region may hide smaller ones
@@ -38,7 +39,7 @@ class Region(NamedTuple):
     nodes: np.ndarray
     present: np.ndarray
     rival: np.ndarray
-    log_odds: float  # of the rival, roughly
+    log_odds: np.ndarray  # of the rival under each law, roughly
 
 
 def _leads(target: Target) -> np.ndarray:
@@ -102,45 +103,64 @@ def _grown(graph: PreparedGraph, nodes: np.ndarray) -> np.ndarray:
     return np.union1d(nodes, graph.sweeper.links[nodes].indices)
 
 
-def _regions(graph: PreparedGraph, target: Target, paths: list[np.ndarray]) -> list[Region]:
+def _regions(graph: PreparedGraph, targets: Sequence[Target], paths: list) -> list[Region]:
+    """From paths under the first law. The other laws shift the odds by their potentials."""
     found = []
     for path in paths[1:]:
-        differs = (path != paths[0]).mean(axis=0) > 0.7
-        differs &= path[-1] != paths[0][-1]
+        present, rival = paths[0][-1], path[-1]
+        differs = (present != rival) & ((path != paths[0]).mean(axis=0) > _MOSTLY)
         if not differs.any():
             continue
         nodes = _grown(graph, np.flatnonzero(differs))
         pieces = connected_components(graph.sweeper.links[nodes][:, nodes], directed=False)[1]
-        pieces *= not target.pull
-        gains = _shares_of_mass(target, path, nodes) - _shares_of_mass(target, paths[0], nodes)
+        pieces *= not targets[0].pull
+        ends = np.stack([present[nodes], rival[nodes]])
+        sides = [np.take_along_axis(law.potentials_at(nodes), ends, 0) for law in targets]
+        leans = np.nan_to_num(np.diff(sides, axis=1)[:, 0].clip(-1e3, 1e3)) * differs[nodes]
+        masses = [_shares_of_mass(targets[0], own, nodes) for own in (path, paths[0])]
+        odds = [np.bincount(pieces, masses[0] - masses[1] + lean - leans[0]) for lean in leans]
         order = np.argsort(pieces, kind="stable")
         parts = np.split(nodes[order], np.cumsum(np.bincount(pieces))[:-1])
-        for part, gain in zip(parts, np.bincount(pieces, gains), strict=True):
-            own = part[differs[part]]
-            found.append(Region(own, paths[0][-1, own], path[-1, own], gain))
+        for part, log_odds in zip(parts, np.transpose(odds), strict=True):
+            kept = part[differs[part]]
+            found.append(Region(kept, present[kept], rival[kept], log_odds))
     return found
 
 
-def slow_regions(
-    graph: PreparedGraph, target: Target, labels: np.ndarray, rng: Generator
-) -> list[Region]:
-    """Those whose rival labels may have mass, the likeliest first."""
-
+def _candidates(graph: PreparedGraph, targets: list, labels: np.ndarray, rng: Generator) -> list:
     def from_starts(starts: list[np.ndarray]) -> list[Region]:
-        return _regions(graph, target, _run_together(target, [labels.copy(), *starts], rng))
+        return _regions(graph, targets, _run_together(targets[0], [labels.copy(), *starts], rng))
 
-    found = from_starts(opposites(target, rng))
+    found = from_starts(opposites(targets[0], rng))
     if any(len(region.nodes) > min(_LOCAL, graph.n_nodes / 4) for region in found):
         # The ordered starts have not melted. Cuts overturn only what is nearly in balance.
-        cuts, units = Cuts(target), np.eye(graph.n_states)
+        cuts, units = Cuts(targets[0]), np.eye(graph.n_states)
         bonuses = _BONUSES[: 1 + (costs.sweep_cost(graph) < 10 * costs.SMALL_SWEEP)]
         found += from_starts(
             [cuts.expanded(labels, k, b * unit) for b in bonuses for k, unit in enumerate(units)]
         )
+    return found
+
+
+@np.errstate(invalid="ignore")
+def slow_regions(
+    graph: PreparedGraph, targets: Sequence[Target], labels: np.ndarray, rng: Generator
+) -> list[Region]:
+    """Those whose rival labels may have mass under any of the laws, the likeliest first.
+
+    They are looked for under the first law, and on a small graph under the extreme ones too.
+    """
+    searched = [0]
+    if costs.sweep_cost(graph) <= costs.SMALL_SWEEP:
+        fits = [(target.load, target.node_total(labels)) for target in targets]
+        searched += [*np.argmin(fits, axis=0), np.argmax(fits, axis=0)[0]]
+    found = []
+    for first in dict.fromkeys(searched):
+        found += _candidates(graph, [*targets[first:], *targets[:first]], labels, rng)
     kept, seen = [], np.zeros((graph.n_states, graph.n_nodes), bool)
-    for region in sorted(found, key=lambda region: -region.log_odds):
-        matters = region.log_odds > -_NEGLIGIBLE - _ERROR_PER_NODE * len(region.nodes)
-        if matters and seen[region.rival, region.nodes].mean() < 0.7:
+    for region in sorted(found, key=lambda region: -region.log_odds.max()):
+        matters = region.log_odds.max() > -_NEGLIGIBLE - _ERROR_PER_NODE * len(region.nodes)
+        if matters and seen[region.rival, region.nodes].mean() < _MOSTLY:
             kept.append(region)
             seen[region.rival, region.nodes] = True
     return kept

@@ -2,9 +2,10 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Sequence
 
 import numpy as np
+from scipy.special import expit
 
 from pymc_hidden_ising.planning import costs
 from pymc_hidden_ising.planning.blocks import Block
@@ -17,9 +18,9 @@ from pymc_hidden_ising.solvers.interface import ExactSolver, Solver, no_distribu
 from pymc_hidden_ising.structure.conditional import Row
 from pymc_hidden_ising.structure.label_sets import LabelSet
 
-_COVER_ALLOWANCE = 1e6  # nanoseconds in place of each sweep
-_CLEAR_LEAD = 2.0  # nats, from which a region's other side holds too little to matter
-_MOST_ERROR = 0.15  # the Monte Carlo sd of one chain's probability of a region
+_COVER_ALLOWANCE = 1.5e6  # nanoseconds at each law, since a cover takes the place of sweeps
+_FEWEST_BLOCK_SOLVES = 60  # for one chain
+_MOST_ERROR = 0.15  # of one chain's probability of a region
 _FEWEST_SOLVES, _FEWEST_SWEEPS, _MOST_SWEEPS = 100, 300, 6000  # for one chain
 
 
@@ -37,6 +38,9 @@ class LabelSource(ABC):
 
     @abstractmethod
     def draw(self, row: Row) -> np.ndarray: ...
+
+    def expect(self, rows: Sequence[Row], count: int) -> None:  # noqa: B027
+        """Prepare for `count` laws, of which these are the first and a few that span the rest."""
 
     def unmixed(self) -> np.ndarray:
         """The nodes whose labels have moved too little, so far, for their answers to be trusted."""
@@ -93,69 +97,68 @@ class Swept(LabelSource):
 
     def __init__(self, labels: LabelSet, rng: np.random.Generator) -> None:
         super().__init__(labels, rng)
-        self._kernel, self._labels = LabelKernel(self.graph), np.empty(0, np.int8)
-        self._relaxation = 0
+        self._labels = np.empty(0, np.int8)
         #: The last marginals of each exact block.
         self._held: dict[Block, np.ndarray] = {}
         #: After each law, whether each region that no exact block holds was on its rival's side.
         self._sides: list[list[bool]] = []
 
-    def _start(self, target: Target) -> None:
-        """Also measures how many sweeps the labels need to catch up with another law."""
-        graph, rng = self.graph, self.rng
-        if cover := find_cover(graph, [target]):
-            self._labels = independent_labels(target, rng)
-            self._kernel, self._relaxation = LabelKernel(graph, 8, cover, [cover]), 1
-            for _ in range(3):
-                cover(self._labels, target, rng)
-                self._kernel.sweep(self._labels, target, rng)
-        else:
-            self._labels = labels = start_labels(graph, target, rng)
-            self._kernel, path = self._kernel.tuned(labels, [target], rng), []
-            for _ in range(int(np.clip(1e8 / self._kernel.cost, 30, 300))):
-                self._kernel.sweep(labels, target, rng)
-                path.append((target.node_total(labels), graph.sweeper.discords(labels).sum()))
-            # For an autoregression, the variance over the mean squared step is half its time.
-            times = 2 * np.var(path, axis=0) / (np.mean(np.diff(path, axis=0) ** 2, axis=0) + 1e-12)
-            self._relaxation = int(np.clip(3 * times.max(), 3, 40))
-        self._exact = [block for block in self._kernel.blocks if isinstance(block, Block)]
-        held = np.concatenate([[], *(block.nodes for block in self._exact)])
-        self._watched = [r for r in self._kernel.regions if not np.isin(r.nodes, held).all()]
-
-    def _allowance(self, n_sweeps: float) -> float:
-        return n_sweeps * (
-            _COVER_ALLOWANCE if self._kernel.cover else costs.sweep_cost(self.graph) / 2
-        )
-
-    def _follow(self, row: Row, share: float, allowance: Callable[[], float]) -> Target:
-        target = row.target(self.graph)
-        if not target.is_proper:
+    def _target(self, row: Row) -> Target:
+        if not (target := row.target(self.graph)).is_proper:
             raise no_distribution()
-        if not self._relaxation:
-            self._start(target)
-        self._kernel.move_blocks(self._labels, target, self.rng, allowance())
+        return target
+
+    def expect(self, rows: Sequence[Row], count: int) -> None:
+        graph, rng, targets = self.graph, self.rng, list(map(self._target, rows))
+        if cover := find_cover(graph, targets):
+            self._labels = independent_labels(targets[0], rng)
+            self._kernel, self._relaxation = LabelKernel(graph, 1, cover, [cover]), 1
+            for move in (cover, self._kernel.sweep) * 3:
+                move(self._labels, targets[0], rng)
+        else:
+            self._labels = start_labels(graph, targets[0], rng)
+            self._kernel = LabelKernel(graph).tuned(self._labels, targets, rng)
+            self._relaxation = self._relaxation_time(targets[0])
+        #: For blocks, at each law.
+        self._allowance = _COVER_ALLOWANCE if cover else 2 * costs.sweep_cost(graph)
+        self._exact = [block for block in self._kernel.blocks if isinstance(block, Block)]
+        self._longest_hold = max(1, count // _FEWEST_BLOCK_SOLVES)
+        solved = np.concatenate([[], *(block.nodes for block in self._exact)])
+        self._watched = [r for r in self._kernel.regions if not np.isin(r.nodes, solved).all()]
+
+    def _relaxation_time(self, target: Target) -> int:
+        """How many sweeps the labels need to catch up with another law."""
+        labels, path = self._labels, []
+        for _ in range(int(np.clip(costs.ANNEALING_BUDGET / self._kernel.cost, 30, 300))):
+            self._kernel.sweep(labels, target, self.rng)
+            path.append((target.node_total(labels), target.sweeper.discords(labels).sum()))
+        # For an autoregression, the variance over the mean squared step is half its time constant.
+        times = 2 * np.var(path, axis=0) / (np.mean(np.diff(path, axis=0) ** 2, axis=0) + 1e-12)
+        return int(np.clip(3 * times.max(), 3, 40))
+
+    def _follow(self, row: Row, share: float) -> Target:
+        target = self._target(row)
+        if not len(self._labels):
+            self.expect([row], 1)
+        self._kernel.move_blocks(self._labels, target, self.rng, 2 * share * self._allowance)
         for _ in range(math.ceil(share * self._relaxation)):
             self._kernel.sweep(self._labels, target, self.rng)
-        own = [(self._labels[region.nodes], region) for region in self._watched]
-        self._sides.append([(z == r.rival).sum() > (z == r.present).sum() for z, r in own])
+        found = [(self._labels[region.nodes], region) for region in self._watched]
+        self._sides.append([(z == r.rival).sum() > (z == r.present).sum() for z, r in found])
         return target
 
     def marginals(self, row: Row, n_sweeps: int, fresh: bool = False) -> np.ndarray:
         """A costly block keeps its last marginals for a few laws, unless they must be `fresh`."""
-        target = self._follow(
-            row, 0.5, lambda: self._allowance(n_sweeps / 4 if self._kernel.cover else n_sweeps)
-        )
-        total, n_sweeps = (
-            np.zeros((self.graph.n_states, self.graph.n_nodes)),
-            1 if self._kernel.cover else n_sweeps,
-        )
-        for _ in range(n_sweeps):
+        target, total = self._follow(row, 0.5), np.zeros((self.graph.n_states, self.graph.n_nodes))
+        for _ in range(n_sweeps := 1 if self._kernel.cover else n_sweeps):
             self._kernel.sweep(self._labels, target, self.rng)
             target.conditionals(self._labels, total)
         total /= n_sweeps
         for block in self._exact:
-            period = block.cost * len(self._exact) // self._allowance(4) + 1
-            if fresh or (len(self._sides) - 1) % period == 0:
+            hold = min(
+                block.cost * len(self._exact) // (2 * self._allowance) + 1, self._longest_hold
+            )
+            if fresh or (len(self._sides) - 1) % hold == 0:
                 self._held[block] = block.marginals(self._labels, target, self.rng)
             total[:, block.nodes] = self._held[block]
         return total
@@ -167,25 +170,21 @@ class Swept(LabelSource):
             self._balls = None if is_whole else surroundings(self.graph, target)
         if self._balls:
             block, centres = self._balls
-            found[:, block.nodes[centres]] = block.marginals(self._labels, target, self.rng)[
-                :, centres
-            ]
+            in_balls = block.marginals(self._labels, target, self.rng)
+            found[:, block.nodes[centres]] = in_balls[:, centres]
         return found
 
     def draw(self, row: Row) -> np.ndarray:
-        self._follow(row, 1.0, lambda: self._allowance(4))
+        self._follow(row, 1.0)
         return self._labels.copy()
 
     def unmixed(self) -> np.ndarray:
         """A region that never changed sides must clearly belong there. One that did must have
         changed often enough to fix its share, whose variance is 4p²(1 - p)² over the changes."""
         found = [np.empty(0, int)]
-        for region, sides in (
-            zip(self._watched, np.transpose(self._sides), strict=False) if self._sides else ()
-        ):
-            share, changes = sides.mean(), np.count_nonzero(np.diff(sides))
-            lead = region.log_odds if share > 0.5 else -region.log_odds
-            is_stuck = changes < 2 and lead < _CLEAR_LEAD
+        for number, sides in enumerate(np.transpose(self._sides)):
+            region, share, changes = self._watched[number], sides.mean(), np.diff(sides).sum()
+            is_stuck = changes < 2 and abs(expit(region.log_odds).mean() - share) > _MOST_ERROR
             if is_stuck or 2 * share * (1 - share) > _MOST_ERROR * math.sqrt(changes):
                 found.append(region.nodes)
         return np.unique(np.concatenate(found))

@@ -8,6 +8,7 @@ import xarray as xr
 
 from pymc_hidden_ising._base.messages import progress_bar
 from pymc_hidden_ising.distributions.graph_tools import Tensor
+from pymc_hidden_ising.planning import costs
 from pymc_hidden_ising.posterior.chain_checks import best_chain, check_chains, check_mixing
 from pymc_hidden_ising.posterior.label_laws import LabelLaws
 from pymc_hidden_ising.posterior.label_sources import LabelSource, sources
@@ -52,6 +53,9 @@ class Tour:
                 chain, draw = divmod(index, count)
                 if draw == 0:
                     followers = sources(laws.labels, self.rng, **purpose)
+                    if not followers[0].is_exact:
+                        for source, own in zip(followers, self._spread(chain), strict=True):
+                            source.expect(own, count)
                 order = identity if self.orders is None else self.orders[index]
                 rows = rows if self.orders is None else [row.renumbered(order) for row in rows]
                 stop = Stop(chain, draw, order, list(zip(followers, rows, strict=True)), values)
@@ -63,6 +67,16 @@ class Tour:
                         own.unmixed() + i * own.graph.n_nodes for i, own in enumerate(followers)
                     ]
         check_mixing(laws, np.unique(np.concatenate(unmixed)))
+
+    def _spread(self, chain: int) -> Iterator[tuple[Row, ...]]:
+        """For each batch row, its laws at a few evenly spaced draws of a chain."""
+        count, graph = self.posterior.sizes["draw"], self.laws.labels.law.graph
+        draws = np.arange(0, count, count // costs.n_spread_laws(graph) + 1)
+        found = [rows for rows, _ in self.laws.at(self.posterior.isel(chain=[chain], draw=draws))]
+        if self.orders is not None:
+            pairs = zip(found, self.orders[chain * count + draws], strict=True)
+            found = [[row.renumbered(order) for row in rows] for rows, order in pairs]
+        return zip(*found, strict=True)
 
     def watch(self, stop: Stop, found: np.ndarray) -> None:
         """Gather rough marginals for `check`, from marginals over (state, label) or states."""

@@ -10,7 +10,7 @@ from pymc_hidden_ising.samplers.target import Target
 from pymc_hidden_ising.steps.moves import Generator, Info, Move, Tuning
 from pymc_hidden_ising.structure.state import State
 
-_TUNED_AT, _RETUNED_IF_SMALL = (100,), (30, 300, 600)  # iterations
+_TUNED_AT, _RETUNED_IF_SMALL = (80,), (20, 300, 600)  # iterations
 _MAX_SWEEPS = 12
 _SWEEPS_SHARE, _BLOCKS_SHARE = 0.6, 0.1  # of the cost of the rest of an iteration
 _SMALL_ALLOWANCE = 1e6  # nanoseconds for blocks in each iteration of a small model
@@ -33,9 +33,18 @@ class LabelMove(Move):
         self._pace(state, tuning)
 
     def adapt(self, state: State, info: Info, tuning: Tuning, rng: Generator) -> None:
-        if tuning.iteration in _TUNED_AT + _RETUNED_IF_SMALL * state.model.is_small:
+        schedule = _TUNED_AT + _RETUNED_IF_SMALL * state.model.is_small
+        if tuning.iteration > max(schedule) or not tuning.kernels:
+            return
+        if tuning.iteration % 2:
+            tuning.points.append({n: v for n, v in state.point.items() if v.dtype.kind == "f"})
+        if tuning.iteration in schedule:
+            count = min(costs.n_spread_laws(kernel.graph) for kernel in tuning.kernels.values())
+            later = tuning.points[len(tuning.points) // 3 :]
+            states = [state.at(point) for point in later[:: len(later) // count + 1]]
             for row, kernel in tuning.kernels.items():
-                tuning.kernels[row] = kernel.tuned(state.labels[row], [state.targets[row]], rng)
+                targets = [other.targets[row] for other in (state, *states) if other.is_proper]
+                tuning.kernels[row] = kernel.tuned(state.labels[row], targets, rng)
             self._pace(state, tuning)
 
     def _pace(self, state: State, tuning: Tuning) -> None:

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from pymc_hidden_ising.distributions.graph_tools import Point
 from pymc_hidden_ising.planning.label_kernel import LabelKernel
 from pymc_hidden_ising.structure.state import State
 
@@ -20,6 +21,7 @@ class Tuning:
     iteration: int = 0
     is_adapting: bool = True
     kernels: dict[int, LabelKernel] = field(default_factory=dict)  # by batch row
+    points: list[Point] = field(default_factory=list)  # some so far, for which to plan blocks
     n_rounds: int = 1  # of all the moves, in an iteration
     n_sweeps: int = 1
     tree_size: float = 7.0  # NUTS's, on average

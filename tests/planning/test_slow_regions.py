@@ -121,3 +121,18 @@ def test_leave_one_out_sees_that_missing_neighbours_follow_the_datum(rng):
         idata = pmhi.compute_conditional_log_likelihood(posterior_from(theta=np.ones((1, 40))))
     found = idata["log_likelihood"]["x"].sel(x_dim_0=centres).to_numpy()[0]
     np.testing.assert_allclose(np.log(40) - logsumexp(-found, axis=0), exact, atol=0.05)
+
+
+@pytest.mark.filterwarnings("ignore::pymc_hidden_ising.ReliabilityWarning")
+@pytest.mark.parametrize("first", [np.argmin, np.argmax])
+def test_a_patch_that_the_first_draw_rules_out_is_still_found(first, rng):
+    x = balanced(inside := box(6, 14), 1.5, -1.5, rng)
+    thetas = rng.normal(1, 0.4, 300).clip(0.3)
+    thetas = np.roll(thetas, -first(thetas))
+    exact = np.mean(
+        [given_the_rest(LATTICE, 1.5, t * x, inside).marginals[:, 1] for t in thetas], 0
+    )
+    with pm.Model():
+        pmhi.HiddenIsingNormal("x", LATTICE, 1.5, pm.HalfNormal("theta"), observed=x)
+        found = pmhi.label_probabilities(posterior_from(theta=[thetas]))[1].to_numpy()
+    np.testing.assert_allclose(found[inside], exact, atol=TOLERANCE)
