@@ -141,7 +141,13 @@ class StepWithNuts(BlockedStep):
     lengths = (0, 0)
 
     def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
-        self.rng, self.lengths = get_random_generator(rng, copy=False), (tune, draws)
+        self.lengths = tune, draws
+        self.set_rng(rng)
+
+    def set_rng(self, rng: Any) -> None:
+        """A worker process gives no other sign that a chain begins."""
+        self.rng = get_random_generator(rng, copy=False)
+        self.reset_tuning()
 
     def _shown(self) -> type[BlockedStep]:
         return pm.NUTS if "divergences" in self.stats_dtypes_shapes else BlockedStep

@@ -318,3 +318,17 @@ def test_hand_chosen_steps_work_beside_a_label_variable():
         theta = pm.Normal("theta", 1, 0.5)
         pm.Normal("y", theta * pmhi.Ising("z", GRAPH, 0.3), observed=Y)
         assert_chain_mean(draws_of(sample(step=pm.Slice([theta])), "theta"), softmax(logp) @ grid)
+
+
+def test_a_step_that_has_run_starts_afresh_in_each_worker(rng):
+    x = rng.normal(np.repeat([-2, 2], 288))
+    with pm.Model() as model:
+        classes = pm.Normal.dist(pm.Normal("mu", 0, 10, shape=2))
+        pmhi.HiddenIsing(
+            "x", pmhi.graphs.lattice((24, 24)), 0.4, classes, observed=pm.Data("data", x)
+        )
+        step = pmhi.LabelStep(model.value_vars)
+        sample(10, 10, step=step)
+        pm.set_data({"data": x + 5})
+        means = np.sort(draws_of(sample(50, 50, step=step, cores=2), "mu")).mean(axis=0)
+    np.testing.assert_allclose(means, [3, 7], atol=0.3)
