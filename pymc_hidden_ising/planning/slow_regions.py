@@ -26,7 +26,7 @@ _SWEEPS, _AVERAGED = 32, 4  # after which a difference counts as slow; and those
 _MOSTLY = 0.7  # the share of sweeps, or of nodes, that makes two things count as the same
 _FIRM = 6.0  # log-odds of a label that needs no block, even with all its neighbours against it
 _NEGLIGIBLE, _ERROR_PER_NODE = 8.0, 0.05  # nats of a region's rough log-odds
-_LOCAL = 300  # nodes; a larger region may hide smaller ones
+_LOCAL = 8  # nodes, or more on a large graph; a larger region may hide smaller ones
 _BONUSES = (0.15, 0.6)  # nats for each node, with which a cut favours one state
 _MAX_REGIONS = 24  # that get a block
 _SHARP, _VAGUE, _EXPOSED = 5.0, 0.5, 3.0  # nats; see `surroundings`
@@ -132,8 +132,8 @@ def _candidates(graph: PreparedGraph, targets: list, labels: np.ndarray, rng: Ge
         return _regions(graph, targets, _run_together(targets[0], [labels.copy(), *starts], rng))
 
     found = from_starts(opposites(targets[0], rng))
-    if any(len(region.nodes) > min(_LOCAL, graph.n_nodes / 4) for region in found):
-        # The ordered starts have not melted. Cuts overturn only what is nearly in balance.
+    if any(len(region.nodes) > max(_LOCAL, graph.n_nodes / 500) for region in found):
+        # What has not melted may hold a part that is in balance. Cuts overturn only such parts.
         cuts, units = Cuts(targets[0]), np.eye(graph.n_states)
         bonuses = _BONUSES[: 1 + (costs.sweep_cost(graph) < 10 * costs.SMALL_SWEEP)]
         found += from_starts(
@@ -152,8 +152,9 @@ def slow_regions(
     """
     searched = [0]
     if costs.sweep_cost(graph) <= costs.SMALL_SWEEP:
-        fits = [(target.load, target.node_total(labels)) for target in targets]
-        searched += [*np.argmin(fits, axis=0), np.argmax(fits, axis=0)[0]]
+        misfits = [law.per_node().max(axis=0).sum() - law.node_total(labels) for law in targets]
+        loads = [law.load for law in targets]
+        searched += [int(np.argmax(values)) for values in (misfits, loads, np.negative(loads))]
     found = []
     for first in dict.fromkeys(searched):
         found += _candidates(graph, [*targets[first:], *targets[:first]], labels, rng)

@@ -120,7 +120,9 @@ class Swept(LabelSource):
             self._kernel = LabelKernel(graph).tuned(self._labels, targets, rng)
             self._relaxation = self._relaxation_time(targets[0])
         #: For blocks, at each law.
-        self._allowance = _COVER_ALLOWANCE if cover else 2 * costs.sweep_cost(graph)
+        self._allowance = (
+            _COVER_ALLOWANCE if cover else max(2 * costs.sweep_cost(graph), costs.STEP_OVERHEAD)
+        )
         self._exact = [block for block in self._kernel.blocks if isinstance(block, Block)]
         self._longest_hold = max(1, count // _FEWEST_BLOCK_SOLVES)
         solved = np.concatenate([[], *(block.nodes for block in self._exact)])

@@ -71,7 +71,7 @@ class Tour:
     def _spread(self, chain: int) -> Iterator[tuple[Row, ...]]:
         """For each batch row, its laws at a few evenly spaced draws of a chain."""
         count, graph = self.posterior.sizes["draw"], self.laws.labels.law.graph
-        draws = np.arange(0, count, count // costs.n_spread_laws(graph) + 1)
+        draws = np.linspace(0, count - 1, min(count, costs.n_spread_laws(graph))).astype(int)
         found = [rows for rows, _ in self.laws.at(self.posterior.isel(chain=[chain], draw=draws))]
         if self.orders is not None:
             pairs = zip(found, self.orders[chain * count + draws], strict=True)

@@ -148,7 +148,7 @@ def test_an_empty_or_collapsed_class_is_pointed_out(rng):
 def test_memory_does_not_grow_with_nodes_times_draws(rng):
     lattice, peaks = pmhi.graphs.lattice((150, 150)), []
     with model_of(lattice, rng.normal(np.repeat(MU, 7500))):
-        for draws in (20, 20, 2000):
+        for draws in (40, 40, 2000):
             idata = posterior_from(mu=rng.normal(MU, 0.01, (1, draws, 3)))
             tracemalloc.start()
             pmhi.label_probabilities(idata)
