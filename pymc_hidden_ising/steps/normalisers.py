@@ -18,9 +18,9 @@ from pymc_hidden_ising.structure.state import State
 
 HOPELESS = -15.0  # a log-ratio at which it does not matter whether the chains met
 _MOST_SHIFT = 0.15  # posterior sds by which one knot's error may move beta
-_MAX_FINENESS = 8
+_MAX_FINENESS, _REFINED_AT = 8, (200, 600)  # and the iterations
 _CALM_CHECKS = 1 / 8  # the share of auxiliary draws that are checked, if all have met with ease
-_CALM_AFTER = 30  # meetings
+_CALM_AFTER, _REMEMBERED = 30, 50  # meetings
 
 
 class Normaliser:
@@ -52,23 +52,27 @@ class _Refinement:
 class Table(Normaliser):
     def __init__(self, anchor: State) -> None:
         self._anchors = {row: anchor.rows[row].strengths[0] for row in anchor.model.simulated}
+        self._tables: dict[int, dict[int, PathTable]] = {}
         self.log_z(anchor, Tuning(normaliser=_Refinement()))  # before chains go to their processes
 
     def tables(self, state: State, tuning: Tuning) -> dict[int, PathTable]:
-        owners, fineness = state.model.owners, tuning.normaliser.fineness
-        return {
-            r: owners[r].graph.table([1.0], state.rows[r].prior, fineness) for r in self._anchors
-        }
+        if (fineness := tuning.normaliser.fineness) not in self._tables:
+            self._tables[fineness] = {
+                row: state.model.owners[row].graph.table([1.0], state.rows[row].prior, fineness)
+                for row in self._anchors
+            }
+        return self._tables[fineness]
 
     def start(self, state: State, tuning: Tuning, rng: Generator) -> None:
-        tuning.normaliser = _Refinement()
+        tuning.normaliser, self._tables = _Refinement(), {}  # pm.set_data may change a field
 
     def adapt(self, state: State, tuning: Tuning, rng: Generator) -> None:
         """A table's error moves beta by more, the less the data say about the labels."""
         own, row = tuning.normaliser, state.model.simulated[0]
         own.strengths.append(float(state.rows[row].strengths[0]))
-        if tuning.iteration in (200, 600):
-            table, drawn = self.tables(state, tuning)[row], np.sort(own.strengths[50:])
+        if tuning.iteration in _REFINED_AT:
+            table = self.tables(state, tuning)[row]
+            drawn = np.sort(own.strengths[tuning.iteration // 4 :])
             with contextlib.suppress(StuckError):
                 sds = np.sqrt([table.moments(t)[1] for t in drawn])
                 width = np.cumsum(sds * np.diff(drawn, prepend=drawn[0])).std()  # in those sds
@@ -102,9 +106,9 @@ class _Auxiliary:
     intervals: list[int]  # between cluster sweeps of each row's prior
     n_sweeps: int = 10
     checked: float = 1.0  # the share of draws
-    #: Each row's largest strengths at which chains met in tuning. Past them, all draws are checked.
-    reach: dict[int, np.ndarray] = field(default_factory=dict)
-    meeting_times: list[int] = field(default_factory=list)
+    #: Each row's largest `_hardness` at which chains met in tuning. Past it, all draws are checked.
+    hardest: dict[int, np.ndarray] = field(default_factory=dict)
+    meeting_times: list[float] = field(default_factory=list)
 
 
 class Exchange(Normaliser):
@@ -140,9 +144,10 @@ class Exchange(Normaliser):
             time = meeting_time(
                 prior, [state.labels[row].copy(), *opposite_starts(prior, rng)], rng
             )
-            own.meeting_times = [*own.meeting_times[-49:], time or 10**4]
-            own.reach[row] = np.maximum(own.reach.get(row, 0), prior.strengths * bool(time))
-        met = [time for time in own.meeting_times if time < 10**4]
+            own.meeting_times = [*own.meeting_times[1 - _REMEMBERED :], time or math.inf]
+            own.hardest[row] = np.maximum(own.hardest.get(row, 0), _hardness(prior) * bool(time))
+        met = [time for time in own.meeting_times if time < math.inf]
+        # A meeting takes several times as long as forgetting the start does.
         own.n_sweeps = max(6, round(0.8 * np.quantile(met or [0], 0.75)))
         is_calm = len(met) >= _CALM_AFTER and max(own.meeting_times) <= 4 * own.n_sweeps
         own.checked = _CALM_CHECKS if is_calm else 1.0
@@ -158,7 +163,7 @@ class Exchange(Normaliser):
     def draw(self, state: State, row: int, own: _Auxiliary, rng: Generator) -> list[np.ndarray]:
         """A draw from a row's prior in a list; or, if a check fails, each of the stuck chains."""
         prior, chains, time = state.prior(row), [state.labels[row].copy()], 0
-        if rng.random() < own.checked or (prior.strengths > own.reach.get(row, 0)).any():
+        if rng.random() < own.checked or (_hardness(prior) > own.hardest.get(row, 0)).any():
             chains += opposite_starts(prior, rng)
             if not (time := meeting_time(prior, chains, rng) or 0):
                 return chains
@@ -179,6 +184,12 @@ class Exchange(Normaliser):
         if stuck is not None and log_ratio > HOPELESS:
             raise Unassured(stuck, *[new.rows[stuck].strengths] * 2)
         return log_ratio if stuck is None else -np.inf, self._estimate(new, draws)
+
+
+def _hardness(prior: Target) -> np.ndarray:
+    """What can make a prior glassy: its strengths, and how much its field varies by node."""
+    potentials = np.nan_to_num(prior.potentials, neginf=0)
+    return np.append(prior.strengths, (potentials - potentials.mean(axis=0)).std(axis=1).max())
 
 
 def _log_weight(
