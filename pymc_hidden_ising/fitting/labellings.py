@@ -21,10 +21,8 @@ class Labellings:
     def __init__(self, optimiser: Optimiser, state: State) -> None:
         self.optimiser, self.rows, self.rng = optimiser, optimiser.rows, optimiser.rng
         owners = [state.model.owners[row] for row in self.rows]
-        self.sweepers, self.n_states = (
-            [own.graph.sweeper for own in owners],
-            owners[0].graph.n_states,
-        )
+        self.sweepers = [own.graph.sweeper for own in owners]
+        self.n_states = owners[0].graph.n_states
         self._first_potentials = self.potentials(state)
         data = [own.data for own in dict.fromkeys(owners) if own.data and own.data.is_observed]
         self._is_raw_enough = all(own.data and own.data.is_alike_at_all_nodes for own in owners)
@@ -119,10 +117,7 @@ class Labellings:
 
     def merged_and_split(self, state: State) -> np.ndarray:
         """Dissolve one class, most likely a small one, and halve another."""
-        rng, chances = (
-            self.rng,
-            (np.bincount(self.of(state), minlength=self.n_states) + 0.5) ** -0.5,
-        )
+        rng, chances = self.rng, (state.class_sizes(self.rows) + 0.5) ** -0.5
         labels = self.dissolved(state, gone := rng.choice(self.n_states, p=chances / chances.sum()))
         members = np.flatnonzero(labels == rng.choice(labels))
         halves = clustering.clusters(self._smoothed(int(rng.choice(_SMOOTHING)))[members], 2, rng)

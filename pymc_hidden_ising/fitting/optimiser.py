@@ -16,6 +16,7 @@ from pymc_hidden_ising.samplers.target import Target
 from pymc_hidden_ising.structure.compiled import CompiledModel, CompiledSet
 from pymc_hidden_ising.structure.state import State, ravel
 
+FEW = 16  # parameters, past which one proposal for them all is seldom accepted
 _CONVERGED = 2.0  # nats gained by a whole round of climbing
 _MASS_TURNS = 6  # over which a mode's mass is averaged
 
@@ -31,7 +32,7 @@ class Fit(NamedTuple):
 class Mode(NamedTuple):
     fit: Fit
     log_mass: float
-    #: On a small model, the peak of `Optimiser.variables`, and the root of their covariance.
+    #: For a leap, the peak of `Optimiser.variables` and the root of their covariance.
     centre: Any = None
     root: Any = None
 
@@ -153,12 +154,10 @@ class Optimiser:
         mass = float(np.mean(spreads)) + lost + volume
         if not model.is_small:
             return Mode(fit, mass)
-        if fit.curvature:
-            root = fit.curvature.root
-            roots.append(root if root.ndim == 2 else np.diag(root))
         if model.prior_variables:
             roots.append(prior_fit.covariance_root(fit.state, rng, 0))
             mass += np.linalg.slogdet(roots[-1])[1] - prior_fit.rough_log_z(fit.state, rng)
-        if not roots:
+        if not 0 < sum(state.point[variable.name].size for variable in self.variables) <= FEW:
             return Mode(fit, mass)
-        return Mode(fit, mass, peak.state.values(self.variables), block_diag(*roots))
+        root = block_diag(*([fit.curvature.root] if fit.curvature else []), *roots)
+        return Mode(fit, mass, peak.state.values(self.variables), root)

@@ -12,7 +12,7 @@ import numpy as np
 from pymc_hidden_ising.distributions.pymc_internals import ordered_variables
 from pymc_hidden_ising.fitting import prior_fit
 from pymc_hidden_ising.fitting.labellings import Labellings
-from pymc_hidden_ising.fitting.optimiser import Fit, Mode, Optimiser
+from pymc_hidden_ising.fitting.optimiser import FEW, Fit, Mode, Optimiser
 from pymc_hidden_ising.planning import costs
 from pymc_hidden_ising.planning.label_kernel import LabelKernel, cluster_interval
 from pymc_hidden_ising.planning.label_search import is_worth_cutting
@@ -25,7 +25,7 @@ from pymc_hidden_ising.structure.state import State
 _SHORT, _LONG = 6, 16  # turns
 _TIE, _SIMULATED_TIE = 1.0, 4.0  # nats by which another numbering must win
 _RIVAL = 9.0  # nats behind the best, from which a mode holds no mass even if its rough one errs
-_MAX_MODES, _FEW_PARAMETERS = 8, 20
+_MAX_MODES = 8
 _SAME_MODE = 4.0  # squared sds for each parameter
 _VOLUME_PER_PARAMETER = 10.0  # nats that an empty class may gain at most, in practice
 
@@ -47,7 +47,7 @@ class Search:
 
     def _try(self, start: Fit, labels: np.ndarray, turns: int = _SHORT, scale: float = 1.0) -> Fit:
         fit = self._with(start, labels)
-        if self.model.is_small and fit.curvature and len(fit.curvature.root) <= _FEW_PARAMETERS:
+        if self.model.is_small and fit.curvature and len(fit.curvature.root) <= FEW:
             fit = self.optimiser.maximise(fit)  # the start's curvature may suit no other labels
         return self.optimiser.relax(fit, turns, scale)
 
@@ -200,12 +200,9 @@ class Search:
             for start in starts
         ]
         if not model.is_small:
-            (fits,) = groups
-            best = (
-                max(map(optimiser.mode, fits), key=lambda m: m.log_mass).fit
-                if fits[1:]
-                else fits[0]
-            )
+            best, *rivals = groups[0]
+            if rivals:
+                best = max(map(optimiser.mode, groups[0]), key=lambda mode: mode.log_mass).fit
             fit = optimiser.settle(optimiser.relax(self._renumbered(best), 3))
             return [Mode(fit, fit.score)]
         fits = [optimiser.relax(optimiser.settle(fit), 3) for group in groups for fit in group]
@@ -265,12 +262,10 @@ def first_guess(state: State, rng: np.random.Generator) -> State:
     """Near the posterior if anything lies behind a simulated log Z, and otherwise anywhere."""
     state = with_possible_labels(state, rng)
     for optimiser in (found := optimisers(state, rng)):
-        guess = (
-            Search(optimiser, state).first_guess()
-            if state.model.simulated
-            else optimiser.relax(Fit(state), 2)
-        )
-        state = guess.state
+        if state.model.simulated:
+            state = Search(optimiser, state).first_guess().state
+        else:
+            state = optimiser.relax(Fit(state), 2).state
     return state if found else Optimiser(state.model, [], rng).settle(Fit(state)).state
 
 

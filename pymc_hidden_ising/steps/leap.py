@@ -10,6 +10,7 @@ import numpy as np
 from scipy.special import softmax
 
 from pymc_hidden_ising.fitting import prior_fit
+from pymc_hidden_ising.fitting.optimiser import FEW
 from pymc_hidden_ising.planning import costs
 from pymc_hidden_ising.samplers.annealing import anneal
 from pymc_hidden_ising.steps.assurance import Unassured
@@ -18,7 +19,6 @@ from pymc_hidden_ising.steps.normalisers import HOPELESS, Exchange, Normaliser
 from pymc_hidden_ising.steps.proposals import Proposal
 from pymc_hidden_ising.structure.state import State
 
-_MOST_JOINT = 16  # parameters, past which a proposal for them all is seldom accepted
 _WIDENED = 1.3  # since a mode's curvature is that given the labels
 _NOISE = 0.5  # the variance of the log-ratio that the number of levels aims at
 _MAX_LEVELS, _MAX_ROUNDS = 400, 4
@@ -40,23 +40,17 @@ class Leap(Move):
 
         if self._is_exchange:
             rows = [row for row in model.simulated if row in model.swept and model.is_local]
-            root = prior_fit.covariance_root(
-                state, rng, costs.ANNEALING_BUDGET * (1 if model.is_small else 10)
-            )
-            centre, names = (
-                state.values(model.prior_variables),
-                [v.name for v in model.prior_variables],
-            )
-            tuning.proposals.append(
-                Proposal(names, rows, centre[None], root[None], np.ones(1), 1.0)
-            )
+            budget = costs.ANNEALING_BUDGET * (1 if model.is_small else 10)
+            roots = prior_fit.covariance_root(state, rng, budget)[None]
+            centres = state.values(model.prior_variables)[None]
+            names = [variable.name for variable in model.prior_variables]
+            tuning.proposals.append(Proposal(names, rows, centres, roots, np.ones(1), 1.0))
         for optimiser, own in modes if model.is_local else ():
             is_covered = all(tuning.kernels[row].cover for row in optimiser.rows)
-            is_few = own[0].root is not None and len(own[0].root) <= _MOST_JOINT
             is_new = optimiser.fitted or not self._is_exchange
-            if is_few and (own[1:] or is_new):
-                _, masses, centres, roots = zip(*own, strict=True)
-                shapes = np.array(centres), _WIDENED * np.array(roots), softmax(masses)
+            if own[0].root is not None and (own[1:] or is_new):
+                _, masses, peaks, spreads = zip(*own, strict=True)
+                shapes = np.array(peaks), _WIDENED * np.array(spreads), softmax(masses)
                 names = [variable.name for variable in optimiser.variables]
                 rate = _FIRST_RATE * (is_covered or len(own) > 1)
                 tuning.proposals.append(Proposal(names, optimiser.rows, *shapes, rate))
@@ -134,9 +128,8 @@ class Leap(Move):
         """Two estimates of one ratio show its noise, which falls as one over the levels."""
         new = self._propose(state, proposal, rng)[0]
         try:
-            first, second = (
-                self._attempt(state, new, 0, proposal, tuning, rng)[0] for _ in range(2)
-            )
+            first = self._attempt(state, new, 0, proposal, tuning, rng)[0]
+            second = self._attempt(state, new, 0, proposal, tuning, rng)[0]
         except Unassured:
             return
         if min(first, second) > HOPELESS:
@@ -163,7 +156,7 @@ class Leap(Move):
         """More leaps, with a finer proposal; or where they cost too much, more of every move."""
         if is_stuck and not 0 < proposal.cost < 4 * _ALLOWANCE:
             tuning.n_rounds = min(tuning.n_rounds + 1, _MAX_ROUNDS)
-        elif is_stuck and proposal.centres.shape[1] <= _MOST_JOINT:
+        elif is_stuck and proposal.centres.shape[1] <= FEW:
             proposal.split()
         if proposal.cost:
             least = float(self._is_exchange and proposal is tuning.proposals[0])

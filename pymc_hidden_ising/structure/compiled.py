@@ -114,7 +114,11 @@ class CompiledModel:
             if owner.set in simulated and set(owner.set.prior_parents) & set(owned)
         ]
         self.sweep_cost = sum(costs.sweep_cost(owner.graph) for owner in self.owners)
-        self.is_small = self.sweep_cost <= costs.SMALL_SWEEP
+        n_densities = sum(
+            own.data.values.size * own.graph.n_states for own in self.sets if own.data
+        )
+        #: Whether a thorough search, and extra moves, take seconds at most.
+        self.is_small = self.sweep_cost + n_densities <= costs.SMALL_SWEEP
         self._shown: tuple[Any, Point] = None, {}
         self.show(tuple(np.zeros(owner.graph.n_nodes, np.int8) for owner in self.owners))
         self._derive_laws(self._join_terms(), point)
