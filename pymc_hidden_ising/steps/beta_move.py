@@ -97,23 +97,16 @@ class BetaMove(Move):
         if not (is_valid and all(0 <= t < 1e12 for t in there.strengths)):
             return -math.inf
         terms = zip(tables, here.strengths, there.strengths, discords, strict=True)
-        return (
-            there.rest
-            - here.rest
-            - sum((b - a) * d + table.change(a, b) for table, a, b, d in terms)
-        )
+        loss = sum((new - old) * d + table.change(old, new) for table, old, new, d in terms)
+        return there.rest - here.rest - loss
 
     def __call__(self, state: State, tuning: Tuning, rng: Generator) -> tuple[State, Info]:
         rows, point, own = state.model.simulated, state.shown(), tuning.beta
-        by_row, here = (
-            self._table.tables(state, tuning),
-            self._place(point, float(point[self._variable.name])),
-        )
+        here = self._place(point, float(point[self._variable.name]))
+        by_row = self._table.tables(state, tuning)
         labels = {row: state.labels[row].copy() for row in self.interleaved}
-        discords, tables = (
-            [float(state.discords[row][0]) if row not in labels else 0.0 for row in rows],
-            [*by_row.values()],
-        )
+        discords = [0.0 if row in labels else float(state.discords[row][0]) for row in rows]
+        tables = list(by_row.values())
         spread = math.sqrt(1 - _RELAXATION**2)
         relaxed: list[float] = []
         walked: list[float] = []

@@ -56,11 +56,10 @@ class LabelMove(Move):
         rest, sweep = costs.STEP_OVERHEAD + potentials + gradients, sum(k.cost for k in kernels) + 1
         if self._interleaved:
             count = max(2, _SWEEPS_SHARE * rest / (sweep + costs.CALL_OVERHEAD))
+        elif all(k.is_exact for k in kernels) or any(own.remainder for own in model.sets):
+            count = 1
         else:
-            is_repeated = not any(own.remainder for own in model.sets)
-            count = (
-                _SWEEPS_SHARE * rest / sweep * is_repeated * (not all(k.is_exact for k in kernels))
-            )
+            count = _SWEEPS_SHARE * rest / sweep
         tuning.n_sweeps = int(np.clip(count, 1, _MAX_SWEEPS))
         allowance = _BLOCKS_SHARE * (rest + tuning.n_sweeps * sweep)
         if model.is_small:  # and even a costly block once in ten iterations

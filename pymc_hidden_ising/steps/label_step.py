@@ -31,6 +31,8 @@ from pymc_hidden_ising.structure.label_sets import LabelSet, label_sets
 from pymc_hidden_ising.structure.refusals import refuse_unsupported
 from pymc_hidden_ising.structure.state import State
 
+_ALARMS = ("diverging", "warning", "failure")  # which a later move or round must not hide
+
 
 def _needs_the_step(labels: LabelSet) -> bool:
     if labels.is_sampled:
@@ -165,23 +167,15 @@ class LabelStep(StepWithNuts):
     def step(self, point: Point) -> tuple[Point, list[Info]]:
         chain = self.chain = self.chain or self._start(point)
         tuning, rng = chain.tuning, self.rng
-        foreign = [value.name for value in self.compiled.model.value_vars if value not in self.vars]
-        if foreign:  # take over what other steps have changed
-            chain.state = chain.state.at({name: point[name] for name in foreign})
-            read = {
-                r: z
-                for own in self.compiled.sets
-                if not own.is_swept
-                for r, z in zip(own.rows, own.read(point), strict=True)
-            }
-            chain.state = chain.state.labelled(read)
+        if len(self.vars) < len(point):  # take over what other steps have changed
+            chain.state = chain.state.following(point, self.vars)
         if tuning.is_adapting and not self.tune:
             self._end_tuning(chain)
         state = chain.state
         info: Info = {"log_z": chain.log_z, "failure": None, "warning": None}
         for move in self.moves * tuning.n_rounds:
-            state, own = move(state, tuning, rng)
-            info |= own
+            state, record = move(state, tuning, rng)
+            info |= record | {name: info[name] for name in _ALARMS if info.get(name)}
         if tuning.is_adapting:
             tuning.iteration += 1
             self.normaliser.adapt(state, tuning, rng)
@@ -209,8 +203,7 @@ class LabelStep(StepWithNuts):
         """The chain without the compiled model, and the tuning of PyMC's other steps."""
         if self.chain is None:
             return ()
-        state, others = self.chain.state, self._others
-        steps = [s.sampling_state for s in others.steps.methods if s not in others.guests]
+        state, steps = self.chain.state, [step.sampling_state for step in self._others.of_pymc]
         return state.point, state.labels, vars(self.chain) | {"state": None}, steps
 
     @saved.setter
@@ -219,10 +212,9 @@ class LabelStep(StepWithNuts):
         if saved:
             point, labels, chain, states = saved
             self.chain = Chain(**chain | {"state": State(self.compiled, point, labels)})
-            self.tune, others = self.chain.tuning.is_adapting, self._others
-            steps = [step for step in others.steps.methods if step not in others.guests]
-            for step, own in zip(steps, states, strict=True):
-                step.sampling_state = own
+            self.tune = self.chain.tuning.is_adapting
+            for step, state in zip(self._others.of_pymc, states, strict=True):
+                step.sampling_state = state
 
 
 step_methods().append(LabelStep)

@@ -27,8 +27,9 @@ class OtherSteps(Move):
         made = [method(variables, **options) for method, variables in model.other_steps.items()]
         self.steps = CompoundStep([step for own in made for step in flatten_steps(own)])
         self._lengths = lengths
+        self.of_pymc = [s for s in self.steps.methods if type(s).__module__.startswith("pymc.")]
         #: Other libraries read their own statistics back.
-        self.guests = [s for s in self.steps.methods if not type(s).__module__.startswith("pymc.")]
+        self.guests = [step for step in self.steps.methods if step not in self.of_pymc]
 
     def start(self, state: State, modes: list, tuning: Tuning, rng: Generator) -> None:
         self.steps.reset_tuning()

@@ -75,11 +75,8 @@ class ParameterMove(Move):
         return own.metrics[np.argmin(distances)], min(distances)
 
     def _measure(self, state: State, metric: _Metric, rng: Generator) -> None:
-        smooth, dtype, known = (
-            state.model.smooth,
-            state.model.value_and_gradient.dtype,
-            metric.curvatures,
-        )
+        smooth, known = state.model.smooth, metric.curvatures
+        dtype = state.model.value_and_gradient.dtype
         values = state.values(smooth)
         known.append(
             measure(objective_of(state, smooth), values, known[-1] if known else None, rng)
@@ -118,11 +115,8 @@ class ParameterMove(Move):
         nuts, own = self.nuts, tuning.nuts
         give_metric(nuts, self._with_metric(state, tuning, rng).potential)
         nuts.rng = nuts.potential.rng = rng
-        nuts.step_adapt, nuts.tune, nuts.iter_count = (
-            own.step_adapt,
-            tuning.is_adapting,
-            tuning.iteration,
-        )
+        nuts.step_adapt = own.step_adapt
+        nuts.tune, nuts.iter_count = tuning.is_adapting, tuning.iteration
         point, (info,) = step_on(nuts, state.shown())
         moved = state.at({variable.name: point[variable.name] for variable in nuts.vars})
         # A table checks a state's parameters only at its own nodes, so the others get a veto.

@@ -68,11 +68,8 @@ class Proposal:
         axes, lengths, _ = np.linalg.svd(self.roots / scales[:, None])
         part = int(np.argmax(self.weights * lengths[:, 0]))
         step, kept = 0.7 * scales * axes[part, :, 0] * lengths[part, 0], [*range(len(axes)), part]
-        self.centres, self.laplace, shares = (
-            self.centres[kept],
-            self.laplace[kept],
-            self.weights[kept],
-        )
+        self.centres, self.laplace = self.centres[kept], self.laplace[kept]
+        shares = self.weights[kept]
         self.centres[[part, -1]] += [step, -step]
         shares[[part, -1]] /= 2
         self._set(self.roots[kept], shares)
@@ -85,11 +82,8 @@ class Proposal:
         Returns the draws' largest correlation from one to the next.
         """
         draws = np.array(self.draws[len(self.draws) // 3 :])
-        owners, roots, size = (
-            self._parts(draws)[1].argmax(axis=1),
-            self.roots.copy(),
-            draws.shape[1],
-        )
+        owners = self._parts(draws)[1].argmax(axis=1)
+        roots, size = self.roots.copy(), draws.shape[1]
         jumps = np.mean(np.diff(draws, axis=0) ** 2, axis=0) / (2 * draws.var(axis=0) + 1e-300)
         counts = np.bincount(owners, minlength=len(roots))
         for mode in np.flatnonzero(counts > 5):

@@ -20,7 +20,7 @@ from pymc_hidden_ising.distributions.graph_tools import (
 )
 from pymc_hidden_ising.distributions.hidden_rv import HiddenRV, SummaryRV
 from pymc_hidden_ising.distributions.law import LabelLaw
-from pymc_hidden_ising.distributions.pymc_internals import distinct, ordered_variables
+from pymc_hidden_ising.distributions.pymc_internals import distinct
 from pymc_hidden_ising.distributions.registration import is_label_variable
 from pymc_hidden_ising.planning.plan import Plan
 
@@ -178,11 +178,6 @@ def _inputs_of(model: Model, term: Tensor) -> list[Tensor]:
 
 def reads(model: Model, graphs: Sequence[Tensor], variable: Tensor) -> bool:
     return any(found is variable for found in ancestors(graphs, blockers=model.basic_RVs))
-
-
-def is_constrained(model: Model, rv: Tensor) -> bool:
-    """Whether a variable's prior is more than its draws show: ordered, or under a Potential."""
-    return rv in ordered_variables(model) or reads(model, model.potentials, rv)
 
 
 def label_sets(model: Model) -> list[LabelSet]:

@@ -59,6 +59,13 @@ class State:
         kept = () if self.model.is_interacting else ("rows", "targets", "is_proper")
         return State(self.model, self.point, labels)._keeping(self, kept)
 
+    def following(self, point: Point, owned: Sequence[Tensor]) -> "State":
+        """With the point's values, and labels, of the variables that are not `owned`."""
+        others = {v.name: point[v.name] for v in self.model.model.value_vars if v not in owned}
+        sets = [own for own in self.model.sets if not own.is_swept]
+        rows = [pair for own in sets for pair in zip(own.rows, own.read(point), strict=True)]
+        return self.at(others).labelled(dict(rows))
+
     def updated(self, rows: Iterable[int], update: Callable) -> "State":
         """After `update(row, labels, target)` on a copy of each row's labels, set by set."""
         state = self
