@@ -115,6 +115,21 @@ class Labellings:
         labels[labels == gone] = potentials[:, labels == gone].argmax(axis=0)
         return labels
 
+    def reseeded(self, state: State) -> Iterator[np.ndarray]:
+        """Each state emptied and given each of some finer clusters, in a random order.
+
+        States that are not interchangeable may suit a cluster that their initial values do not.
+        """
+        fine = clustering.clusters(self._smoothed(1), 2 * self.n_states, self.rng)
+        for gone, cluster in self.rng.permutation([*np.ndindex(self.n_states, 2 * self.n_states)]):
+            yield np.where(fine == cluster, gone, self.dissolved(state, gone))
+
+    def are_alike(self, a: State, b: State) -> bool:
+        """Whether nearly all nodes fall in the same classes, however those are numbered."""
+        counts = np.zeros((self.n_states, self.n_states))
+        np.add.at(counts, (self.of(a), self.of(b)), 1)
+        return counts[np.arange(self.n_states), best_order(-counts)].sum() > 0.98 * counts.sum()
+
     def merged_and_split(self, state: State) -> np.ndarray:
         """Dissolve one class, most likely a small one, and halve another."""
         rng, chances = self.rng, (state.class_sizes(self.rows) + 0.5) ** -0.5

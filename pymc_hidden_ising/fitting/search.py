@@ -25,7 +25,7 @@ from pymc_hidden_ising.structure.state import State
 _SHORT, _LONG = 6, 16  # turns
 _TIE, _SIMULATED_TIE = 1.0, 4.0  # nats by which another numbering must win
 _RIVAL = 9.0  # nats behind the best, from which a mode holds no mass even if its rough one errs
-_MAX_MODES = 8
+_MAX_MODES, _MAX_RESEEDED = 8, 18
 _SAME_MODE = 4.0  # squared sds for each parameter
 _VOLUME_PER_PARAMETER = 10.0  # nats that an empty class may gain at most, in practice
 
@@ -62,8 +62,9 @@ class Search:
             optimiser.kernels[row] = LabelKernel(kernel.graph, min(interval, 4))
         return fit
 
-    def _n_candidates(self, budget: float) -> int:
-        n_states, n_features = self.labellings.n_states, self.labellings.features[0].shape[1]
+    def _n_affordable(self, budget: float) -> int:
+        """Candidates of one kind."""
+        n_features = self.labellings.features[0].shape[1]
         tables = {self.model.owners[row].table for row in self.optimiser.rows}
         gradient = sum(
             table.size if table else len(self.labellings.features[0]) for table in tables
@@ -71,8 +72,22 @@ class Search:
         sweeps = sum(kernel.cost for kernel in self.optimiser.kernels.values())
         potentials = sum(self.given.targets[row].potentials.size for row in self.optimiser.rows)
         turn = 1e6 + 2 * sweeps + 30 * gradient + 2 * potentials * n_features
+        return int(budget / (turn * 4 * _SHORT))
+
+    def _n_clusterings(self, budget: float) -> int:
+        n_states, n_features = self.labellings.n_states, self.labellings.features[0].shape[1]
         wanted = n_states**2 if n_features > 1 else 2 * n_states
-        return int(np.clip(budget / (turn * 4 * _SHORT), 2, wanted)) * bool(self.optimiser.fitted)
+        return int(np.clip(self._n_affordable(budget), 2, wanted)) * bool(self.optimiser.fitted)
+
+    def _reseeded(self, best: Fit, budget: float) -> list[Fit]:
+        """Fits whose classes are not the best one's."""
+        if not self.optimiser.fitted or self.labellings.n_states > 4:
+            return []
+        count = min(self._n_affordable(budget), _MAX_RESEEDED)
+        trials = itertools.islice(self.labellings.reseeded(best.state), count)
+        fits = [self._try(best, labels) for labels in trials]
+        fits = [fit for fit in fits if not self.labellings.are_alike(fit.state, best.state)]
+        return [self.optimiser.relax(fit, _LONG) for fit in self._distinct(fits)[:3]]
 
     def _from_initial_values(self, start: Fit) -> Iterator[Fit]:
         """The user's parameters, and labels too if they are variables of the model."""
@@ -96,7 +111,7 @@ class Search:
     def _finalists(self, start: Fit, budget: float, is_thorough: bool) -> list[Fit]:
         """The best first. All keep the start's values of the variables behind a simulated log Z."""
         labellings, relax = self.labellings, self.optimiser.relax
-        count, found = self._n_candidates(budget), [relax(start, _SHORT)]
+        count, found = self._n_clusterings(budget), [relax(start, _SHORT)]
         found += self._from_initial_values(start)
         for number in range(1, count + 1):
             labels = labellings.clustering(start, number)
@@ -106,7 +121,8 @@ class Search:
         for _ in range(count if labellings.n_states > 2 else 0):
             trial = relax(self._try(best, labellings.merged_and_split(best.state)), _SHORT)
             best, found = _best(best, trial), found + [trial] * is_thorough
-        best = self._cut(best)
+        found += (others := self._reseeded(best, budget))
+        best = self._cut(_best(best, *others))
         sizes, fewer = best.state.class_sizes(self.optimiser.rows), []
         smallest = [k for k in np.argsort(sizes) if sizes[k]][:-1][: None if is_thorough else 1]
         size = len(best.curvature.root) if best.curvature else 0
