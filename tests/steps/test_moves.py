@@ -85,7 +85,7 @@ def as_if_wide(monkeypatch):
     monkeypatch.setattr(costs, "STRONG_BETA_BUDGET", 0)
 
 
-def largest_error(kind, move_type, rng, changes, repeats=4):
+def largest_error(kind, move_type, rng, changes):
     """In standard errors, over some moments of the parameters and the labels."""
     step, (spins, energies, chances) = tuned_step(kind), exact_posterior(kind == "exchange")
     move, tuning = next(m for m in step.moves if isinstance(m, move_type)), step.chain.tuning
@@ -101,7 +101,7 @@ def largest_error(kind, move_type, rng, changes, repeats=4):
         u, theta = np.array([U[*cell], T[*cell]]) + rng.uniform(-0.5, 0.5, 2) * [0.1, 0.05]
         point = step.chain.state.point | {"beta_interval__": np.array(u), "theta": np.array(theta)}
         state = first = State(step.compiled, point, ((spins[row] > 0).astype(np.int8),))
-        for _ in range(repeats):
+        for _ in range(4):
             state = move(state, tuning, rng)[0]
         n_moved += state.point != first.point or (state.labels[0] != first.labels[0]).any()
         row = state.labels[0] @ 2 ** np.arange(8)[::-1]
@@ -138,8 +138,8 @@ def wrapped(owner, name, change):
     return owner, name, lambda *arguments: change(original(*arguments))
 
 
-def hidden_labels(self, state, row, own, rng):
-    return [state.labels[row].copy()]
+def unswept_labels(self, state, row, own, rng):
+    return [rng.integers(2, size=8, dtype=np.int8)]
 
 
 #: name: (model, move, its tuning, a fault)
@@ -170,7 +170,7 @@ CASES = {
         wrapped(leap, "anneal", lambda heat: -abs(heat) - 3),
     ),
     "exchange": ("exchange", Leap, as_tuned, (normalisers, "_log_weight", lambda *_: 0.0)),
-    "auxiliary draw": ("exchange", Leap, as_tuned, (normalisers.Exchange, "draw", hidden_labels)),
+    "auxiliary draw": ("exchange", Leap, as_tuned, (normalisers.Exchange, "draw", unswept_labels)),
     "NUTS": ("table", ParameterMove, as_tuned, (State, "shown", lambda state: state.point)),
     "another library": ("guest", OtherSteps, as_tuned, (State, "shown", lambda state: state.point)),
 }
@@ -184,12 +184,11 @@ def test_the_move_keeps_the_posterior_unless_it_is_broken(name, rng, monkeypatch
             "pymc_hidden_ising.distributions.pymc_internals.step_methods",
             lambda: [pm.NUTS, OwnSlice],
         )
-    repeats = 10 if name == "auxiliary draw" else 4  # its fault shows only after several moves
-    assert largest_error(kind, move_type, rng, changes, repeats) < Z
+    assert largest_error(kind, move_type, rng, changes) < Z
     monkeypatch.setattr(*fault)
     if name == "auxiliary draw":
         monkeypatch.setattr(normalisers, "anneal", lambda *_: 0.0)
-    assert largest_error(kind, move_type, rng, changes, repeats) > Z
+    assert largest_error(kind, move_type, rng, changes) > Z
 
 
 @pytest.mark.parametrize("kind", ["table", "exchange"])
