@@ -7,7 +7,7 @@ import numpy as np
 
 from pymc_hidden_ising._base.optimiser import Curvature
 
-_TAILS = 6.0  # degrees of freedom
+_SHORT_SHARE, _SHORT_REACH = 0.2, 0.7  # of steps, which lead back from a tail bit by bit
 _EVEN_SHARE = 0.25  # of the weights, so that no mode is forgotten
 _MAX_PARTS = 16
 _ACCEPTANCE = 0.25  # below it, proposals stay closer to the present values
@@ -27,6 +27,8 @@ class Proposal:
     draws: list[np.ndarray] = field(default_factory=list)
 
     def __post_init__(self) -> None:
+        # Degrees of freedom. Lighter tails trap a chain where the likelihood levels off.
+        self._tails = 2 + self.centres.shape[1] / 2
         self._set(self.laplace, self.weights)
 
     def _set(self, roots: np.ndarray, shares: np.ndarray) -> None:
@@ -37,8 +39,8 @@ class Proposal:
     def _parts(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The values whitened by each mode, and its log-density there."""
         offsets = (self._inverses @ (values[..., None, :] - self.centres)[..., None])[..., 0]
-        falls = np.log1p((offsets**2).sum(axis=-1) / _TAILS)
-        return offsets, self._heights - (_TAILS + values.shape[-1]) / 2 * falls
+        falls = np.log1p((offsets**2).sum(axis=-1) / self._tails)
+        return offsets, self._heights - (self._tails + values.shape[-1]) / 2 * falls
 
     def __call__(self, values: np.ndarray, rng: np.random.Generator) -> tuple:
         """New values, their Hastings term, and whether they are meant for the same mode.
@@ -49,10 +51,9 @@ class Proposal:
         noises = rng.gumbel(size=(2, len(parts)))
         source, goal = (np.array([parts, np.log(self.weights)]) + noises).argmax(axis=1)
         here = offsets[source]
-        spread = math.sqrt((_TAILS + here @ here) / rng.chisquare(_TAILS + len(here)))
-        there = math.sqrt(1 - self.reach**2) * here + self.reach * spread * rng.normal(
-            size=len(here)
-        )
+        spread = math.sqrt((self._tails + here @ here) / rng.chisquare(self._tails + len(here)))
+        reach = self.reach * (_SHORT_REACH if rng.random() < _SHORT_SHARE else 1)
+        there = math.sqrt(1 - reach**2) * here + reach * spread * rng.normal(size=len(here))
         proposed = self.centres[goal] + self.roots[goal] @ there
         hastings = np.logaddexp.reduce(parts) - np.logaddexp.reduce(self._parts(proposed)[1])
         return proposed, hastings, source == goal

@@ -6,6 +6,7 @@ however well or badly a move mixes.
 
 import copy
 import functools
+import itertools
 
 import numpy as np
 import pymc as pm
@@ -209,3 +210,21 @@ def test_nothing_adapts_after_tuning(kind):
     for _ in range(120):
         point, _ = step.step(point)
     assert learned() == before
+
+
+def test_a_proposal_leads_back_from_the_bound_of_a_flat_likelihood(rng):
+    """In logits the posterior there falls exponentially, far past the peak's own width."""
+    proposal = Proposal(["u"], [], np.zeros((1, 1)), np.full((1, 1, 1), 0.4), np.ones(1), 1)
+
+    def log_density(u):
+        return np.logaddexp(-((u / 0.4) ** 2) / 2, -4 - abs(u))[0]
+
+    def escape_time(u):
+        for time in itertools.count(1):
+            new, hastings, _ = proposal(u, rng)
+            if np.log(rng.random()) < hastings + log_density(new) - log_density(u):
+                u = new
+            if abs(u[0]) < 1:
+                return time
+
+    assert np.mean([escape_time(np.array([5.0])) for _ in range(200)]) < 3
