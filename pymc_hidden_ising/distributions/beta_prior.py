@@ -18,6 +18,12 @@ from pymc_hidden_ising.distributions.graph_tools import (
 )
 from pymc_hidden_ising.distributions.pytensor_internals import op_name
 
+REMEDY = (
+    "Beta cannot be negative. Give it a positive prior, such as pm.HalfNormal or "
+    "pm.TruncatedNormal(..., lower=0). For repulsion, use negative weights, as in "
+    "coupling.reweighted(lambda i, j: -1)."
+)
+
 _NEGLIGIBLE = 0.01  # Normal(0.3, 0.1) has an eighth of this below 0, and Normal(0.4, 0.2) twice it
 _FIRST_DRAWS = 300  # if none is negative, a share of 2% is ruled out at odds of 400 to 1
 _DRAWS = 2000  # which measure a share of 1% to within a quarter of itself
@@ -76,8 +82,5 @@ def check_beta_prior(beta: Tensor) -> None:
         return
     if share > _NEGLIGIBLE:
         raise ValueError(
-            f"About {share:.0%} of beta's prior is negative, and would be cut off, since beta "
-            "cannot be. Give it a positive prior, such as pm.HalfNormal or "
-            "pm.TruncatedNormal(..., lower=0). For repulsion, use negative weights, as in "
-            "coupling.reweighted(lambda i, j: -1)."
+            f"About {share:.0%} of beta's prior is negative, and would be cut off. {REMEDY}"
         )
