@@ -233,10 +233,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--replicates", type=int, default=150)
     parser.add_argument("--plot", type=Path, default=Path("calibration.png"))
+    parser.add_argument("--cases", type=int, nargs="+", help="rows of the table, from 0")
     options = parser.parse_args()
+    rows = options.cases or range(len(CASES))
+    cases = [CASES[row] for row in rows]
     with ProcessPoolExecutor(initializer=threadpool_limits, initargs=(1,)) as pool:
-        found = pool.map(ranks, CASES, [options.replicates] * len(CASES), range(len(CASES)))
-        results = dict(zip(CASES, found, strict=True))
+        found = pool.map(ranks, cases, [options.replicates] * len(cases), rows)
+        results = dict(zip(cases, found, strict=True))
     plot(results, options.replicates, options.plot)
     level, as_expected = FALSE_ALARM / sum(map(len, results.values())), True
     print(f"A case is rejected below p = {level:.2g}.\n")
