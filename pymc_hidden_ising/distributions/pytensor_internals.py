@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 from pytensor.compile import SharedVariable
-from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.op import Op
+from pytensor.graph.replace import clone_replace
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors, graph_inputs
 from pytensor.link.basic import Container
@@ -80,3 +81,16 @@ def keep_missing_as_nan(graphs: Sequence[Variable]) -> None:
         if is_data and type(root.container) is Container:
             root.container.__class__ = _NanForMasked
             root.container.value = root.container.value
+
+
+def without_traces(outputs: Sequence[Variable]) -> list:
+    """A copy of the graphs that forgets where each part was written.
+
+    PyTensor 2 triples a constant's stack trace with each slice of unknown length that it
+    simplifies, so that twenty slices use up all the memory.
+    """
+    copies = clone_replace(list(outputs))
+    for variable in ancestors(copies):
+        if variable.owner or isinstance(variable, Constant):
+            variable.tag.trace = []
+    return copies
