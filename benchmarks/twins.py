@@ -35,7 +35,7 @@ from benchmarks.twin_pymc import build_model
 from benchmarks.twin_verdict import Comparison, compare
 
 VERDICTS = ("right", "loud", "unassured", "SILENT", "CRASH")
-#: A cached answer holds for as long as these files stay as they are.
+#: A cached answer holds for as long as these files, and NumPy's random draws, stay as they are.
 ANSWER_SOURCES = ("model", "graphs", "data", "draw", "density", "exact")
 REASON_LENGTH = 110
 
@@ -74,7 +74,7 @@ def twin_with_answer(seed, cache=None):
     if cache:
         sources = [Path(__file__).with_name(f"twin_{name}.py") for name in ANSWER_SOURCES]
         version = hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()[:12]
-        path = Path(cache) / f"{version}-{seed}.pickle"
+        path = Path(cache) / f"{version}-{np.__version__}-{seed}.pickle"
         if path.exists():
             exact, redraws = pickle.loads(path.read_bytes())
             return _twin(seed, redraws), exact, redraws

@@ -7,6 +7,8 @@ import numpy as np
 from scipy import stats
 from scipy.special import gammaln, logsumexp
 
+from benchmarks import twin_density
+
 #: Monte Carlo checks allow this many standard errors: a false alarm once in about 150,000.
 Z = 4.5
 
@@ -82,12 +84,5 @@ def curie_weiss_log_z(n, beta, field=0.0):
 
 
 def torus_log_z(side, beta):
-    """Kaufman's (1949) closed form for the Ising model on a square torus."""
-    angles = np.pi * np.arange(2 * side) / side
-    gamma = np.arccosh(np.maximum(np.cosh(2 * beta) / np.tanh(2 * beta) - np.cos(angles), 1))
-    gamma[0] = 2 * beta + np.log(np.tanh(beta))
-    half = abs(side * gamma / 2)
-    cosh, sinh = half + np.log1p(np.exp(-2 * half)), half + np.log1p(-np.exp(-2 * half))
-    terms = np.array([cosh[1::2].sum(), sinh[1::2].sum(), cosh[::2].sum(), sinh[::2].sum()])
-    total = np.exp(terms - terms.max()) @ [1, 1, 1, np.sign(gamma[0])]
-    return side**2 / 2 * np.log(2 * np.sinh(2 * beta)) + terms.max() + np.log(total / 2)
+    """The closed form for a square torus, on the Ising scale."""
+    return twin_density.torus_log_z(side, 2 * beta) - 2 * side**2 * beta
