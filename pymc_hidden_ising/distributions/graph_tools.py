@@ -21,6 +21,8 @@ from pytensor.graph.traversal import ancestors, graph_inputs
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.random.type import RandomType
 
+from pymc_hidden_ising.distributions.pytensor_internals import without_traces
+
 Tensor: TypeAlias = pt.TensorVariable
 Model: TypeAlias = pm.Model
 Point: TypeAlias = dict[str, np.ndarray]
@@ -42,7 +44,7 @@ def numpy_function(
     """
     mode = NUMPY if rewrite else Mode("py", RewriteDatabaseQuery(include=["minimum_compile"]))
     function = compile_graph(
-        list(inputs), list(outputs), mode=mode, on_unused_input="ignore", **options
+        list(inputs), without_traces(outputs), mode=mode, on_unused_input="ignore", **options
     )
     return partial(_quietly, function)
 
@@ -145,3 +147,17 @@ def starting_values(model: Model, strategy: str | None = None) -> Callable[[], d
     )
     function = numpy_function([], values, random_seed=0)
     return lambda: {rv.name: value for rv, value in zip(rvs, function(), strict=True)}
+
+
+def starting_point(model: Model, rvs: Sequence[Tensor], given: Point | None = None) -> Point:
+    """These variables on a sampler's scale, at the `given` values or else at their initial ones."""
+    graphs = make_initial_point_expression(
+        free_rvs=rvs,
+        rvs_to_transforms=model.rvs_to_transforms,
+        initval_strategies={rv: given[rv.name] for rv in rvs}
+        if given
+        else model.rvs_to_initial_values,
+        return_transformed=True,
+    )
+    found = numpy_function([], graphs, rewrite=not given, random_seed=0)()
+    return {model.rvs_to_values[rv].name: np.asarray(x) for rv, x in zip(rvs, found, strict=True)}

@@ -7,7 +7,6 @@ import numpy as np
 import pytensor.tensor as pt
 import xarray as xr
 from pymc.blocking import DictToArrayBijection, RaveledVars
-from pymc.initial_point import make_initial_point_expression
 from pymc.logprob.basic import transformed_conditional_logp
 from scipy.linalg import solve_triangular
 
@@ -19,6 +18,7 @@ from pymc_hidden_ising.distributions.graph_tools import (
     current_model,
     evaluate,
     numpy_function,
+    starting_point,
 )
 from pymc_hidden_ising.distributions.hidden_rv import summed_logp
 from pymc_hidden_ising.distributions.pymc_internals import distinct
@@ -111,16 +111,7 @@ def fit_mean_field(
     draws, sets = check_count(draws, "draws", maximum=10**6), latent_sets(model)
     rvs = _parameters(model, sets)
     values = [model.rvs_to_values[rv] for rv in rvs]
-    initial = numpy_function(
-        [],
-        make_initial_point_expression(
-            free_rvs=rvs,
-            rvs_to_transforms=model.rvs_to_transforms,
-            initval_strategies=model.rvs_to_initial_values,
-            return_transformed=True,
-        ),
-    )()
-    raveled = DictToArrayBijection.map({v.name: x for v, x in zip(values, initial, strict=True)})
+    raveled = DictToArrayBijection.map(starting_point(model, rvs))
     start = raveled.data.astype(float)
     check_count(start.size, "The number of parameters", maximum=MAX_PARAMETERS)
 

@@ -7,10 +7,9 @@ import hashlib
 import weakref
 
 import numpy as np
-from pymc.initial_point import make_initial_point_expression
 
 from pymc_hidden_ising._base.messages import warn
-from pymc_hidden_ising.distributions.graph_tools import NUMPY, Model, Point, numpy_function
+from pymc_hidden_ising.distributions.graph_tools import NUMPY, Model, Point, starting_point
 from pymc_hidden_ising.fitting.optimiser import Fit
 from pymc_hidden_ising.fitting.search import Search, optimisers, with_possible_labels
 from pymc_hidden_ising.planning import costs
@@ -26,20 +25,12 @@ _NEGLIGIBLE = 10.0  # nats behind another mode, which allows a few for the error
 _CHECKED: weakref.WeakKeyDictionary = weakref.WeakKeyDictionary()
 
 
-def _transformed(model: Model, values: Point) -> Point:
-    graphs = make_initial_point_expression(
-        free_rvs=model.free_RVs,
-        rvs_to_transforms=model.rvs_to_transforms,
-        initval_strategies={rv: values[rv.name] for rv in model.free_RVs},
-        return_transformed=True,
-    )
-    found = numpy_function([], graphs, rewrite=False)()
-    return {value.name: own for value, own in zip(model.value_vars, found, strict=True)}
-
-
 def _gaps(model: Model, draws: list[Point]) -> np.ndarray:
     """The log-mass of the heaviest mode that a search finds, less that of each draw's mode."""
-    rng, points = np.random.default_rng(0), [_transformed(model, draw) for draw in draws]
+    rng, points = (
+        np.random.default_rng(0),
+        [starting_point(model, model.free_RVs, d) for d in draws],
+    )
     compiled = CompiledModel(model, label_sets(model), model.value_vars, points[0], {"mode": NUMPY})
     states = [with_possible_labels(State.initial(compiled, point), rng) for point in points]
     gaps = np.zeros(len(states))

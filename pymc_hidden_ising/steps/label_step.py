@@ -20,7 +20,6 @@ from pymc_hidden_ising.fitting.optimiser import Fit, Optimiser
 from pymc_hidden_ising.fitting.search import first_guess, search
 from pymc_hidden_ising.steps.assurance import Assurance
 from pymc_hidden_ising.steps.beta_move import BetaMove
-from pymc_hidden_ising.steps.cut_off import CutOff
 from pymc_hidden_ising.steps.label_move import LabelMove
 from pymc_hidden_ising.steps.leap import Leap
 from pymc_hidden_ising.steps.moves import Info, Move, Tuning
@@ -48,7 +47,6 @@ class Chain:
     state: State
     tuning: Tuning
     assurance: Assurance
-    cut_off: CutOff
     log_z: float  # the normaliser's value at the state
     mode_mass: float = np.nan
 
@@ -156,12 +154,11 @@ class LabelStep(StepWithNuts):
         self.normaliser.start(state, tuning, self.rng)
         for move in self.moves:
             move.start(state, modes, tuning, self.rng)
-        return Chain(state, tuning, Assurance(), CutOff(), self.normaliser.log_z(state, tuning))
+        return Chain(state, tuning, Assurance(), self.normaliser.log_z(state, tuning))
 
     def _end_tuning(self, chain: Chain) -> None:
         chain.tuning.is_adapting, model = False, self.compiled
         chain.assurance.end_tuning(chain.state)
-        chain.cut_off.check(chain.state)
         if "mode_mass" in self.stats_dtypes_shapes and model.is_local:
             optimiser = Optimiser(model, [own for own in model.sets if own.is_swept], self.rng)
             mass = optimiser.mode(Fit(chain.state)).log_mass
@@ -181,7 +178,6 @@ class LabelStep(StepWithNuts):
             info |= record | {name: info[name] for name in _ALARMS if info.get(name)}
         if tuning.is_adapting:
             tuning.iteration += 1
-            chain.cut_off.record(state)
             self.normaliser.adapt(state, tuning, rng)
             for move in self.moves:
                 move.adapt(state, info, tuning, rng)

@@ -5,7 +5,7 @@ import pytensor.tensor as pt
 import pytest
 
 import pymc_hidden_ising as pmhi
-from tests.cases import SMALL_GRAPHS, model_logp, value_of
+from tests.cases import SMALL_GRAPHS, value_of
 from tests.reference import Z, assert_follows, enumerate_labels, torus_log_z
 
 
@@ -61,9 +61,9 @@ def test_values_outside_the_support_and_negative_beta_have_no_density():
     chain = pmhi.graphs.chain(3)
     assert value_of(pm.logp(pmhi.Ising.dist(chain, 1.0), [1, 0, 1])) == -np.inf
     assert value_of(pm.logp(pmhi.Potts.dist(chain, 1.0, n_states=3), [1, 3, 1])) == -np.inf
-    with pm.Model() as model:
-        pmhi.Ising("z", chain, pm.Normal("beta", 1, 0.1), observed=[1, 1, -1])
-    assert model_logp(model, {"beta": -0.1}) == -np.inf
+    beta = pt.dscalar()
+    logp = pm.logp(pmhi.Ising.dist(chain, beta), [1, 1, -1])
+    assert pm.pytensorf.compile([beta], logp, mode="FAST_COMPILE")(-0.1) == -np.inf
 
 
 def test_a_density_on_a_wide_graph_includes_log_z():

@@ -29,7 +29,12 @@ def by_potential():
 
 NEGATIVE = {
     "normal": lambda: pm.Normal("b", 0.1, 1),
-    "tail": lambda: pm.Normal("b", 0.3, 0.2),
+    "tail": lambda: pm.Normal("b", 0.3, 0.1),
+    "far_tail": lambda: pm.Normal("b", 100, 0.1),
+    "sliver": lambda: pm.Uniform("b", -0.001, 1),
+    "regression": lambda: pm.HalfNormal("a") + pm.Normal("b", 0, 0.01) * 0.5,
+    "discrete": lambda: 0.1 * pm.DiscreteUniform("b", -1, 5),
+    "failing_draws": lambda: pm.Normal("b", 1, pm.Normal("a", 1, 1)),
     "uniform": lambda: pm.Uniform("b", -0.1, 1),
     "flat": lambda: 2 + pm.Flat("b"),
     "shifted": lambda: pm.Deterministic("d", pm.HalfNormal("b") - 0.2),
@@ -43,13 +48,16 @@ NEGATIVE = {
 POSITIVE = {
     "half_normal": lambda: pm.HalfNormal("b"),
     "truncated": lambda: pm.TruncatedNormal("b", 0.1, 1, lower=0),
-    "negligible": lambda: pm.Normal("b", 0.3, 0.1),
+    "untransformed": lambda: pm.HalfNormal("b", default_transform=None),
+    "on_a_grid": lambda: pt.constant([0.1, 0.3])[pm.Bernoulli("b", 0.5)],
+    "difference": lambda: pt.diff(
+        pm.Flat("b", shape=2, transform=transforms.ordered, initval=[0, 1])
+    ),
     "half_flat": lambda: pm.HalfFlat("b", default_transform=None),
     "exp": lambda: pt.exp(pm.Flat("b")),
     "transformed": lambda: pm.Normal("b", transform=transforms.log, initval=1),
     "interval": lambda: pm.Flat("b", transform=transforms.Interval(0, 1), initval=0.5),
     "custom": lambda: by_logp(pm.Gamma.dist(2, 4)),
-    "custom_negligible": lambda: by_logp(pm.Normal.dist(0.5, 0.1)),
     "potential": by_potential,
     "observed": lambda: pm.Normal("o", observed=0.4) * pm.Beta("b", 1, 1),
     "labels": lambda: 0.2 + 0.1 * pmhi.Ising("b", CHAIN, 0.1)[0],
