@@ -109,15 +109,18 @@ class LayerDensity:
 class Density:
     """A twin's posterior."""
 
-    #: Free coordinates are clipped here, in prior sds, so that no transform overflows.
-    REACH = 7.0
-
     def __init__(self, twin):
         self.twin, self.layers = twin, [LayerDensity(layer) for layer in twin.layers]
+        #: Free coordinates are clipped here, in prior sds, so that no transform overflows. Outliers
+        #: can pull a location much farther than anything else.
+        self.reach = np.concatenate([
+            np.full(p.n_free, 25.0 if p is twin.location and p.prior != "halfnormal" else 7.0)
+            for p in twin.parameters
+        ])  # fmt: skip
 
     def log_posterior(self, free):
         """At rows of free coordinates, up to a constant."""
-        points = self.twin.points(np.clip(free, -self.REACH, self.REACH))
+        points = self.twin.points(np.clip(free, -self.reach, self.reach))
         likelihoods = [
             sum(layer.solve(values)[0] for layer in self.layers)
             for values in map(self.twin.values, points)

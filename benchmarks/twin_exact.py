@@ -142,7 +142,7 @@ def _find_modes(rng, density, symmetries):
     def climb(start):
         result = optimize.minimize(
             loss, start, jac=True, method="L-BFGS-B", callback=stop_if_found,
-            bounds=[(-Density.REACH + 0.1, Density.REACH - 0.1)] * twin.n_free,
+            bounds=np.outer(density.reach - 0.1, [-1, 1]),
             options={"maxfun": 60, "gtol": 0.05, "ftol": 1e-10},
         )  # fmt: skip
         if not is_found(result.x):
@@ -159,7 +159,7 @@ def _find_modes(rng, density, symmetries):
         for _, mode, _ in heaviest()[:3]:
             for order in twin.orders[1:]:
                 image = twin.free(twin.renumbered(twin.points(mode), order))
-                climb(np.clip(image, -Density.REACH, Density.REACH))
+                climb(np.clip(image, -density.reach, density.reach))
     masses, means, covariances = map(np.array, zip(*heaviest()[:MAX_MODES], strict=True))
     return Mixture(softmax(masses / 2), means, covariances)
 
@@ -248,7 +248,7 @@ def exact_posterior(twin, rng):
                 return _checked(
                     density,
                     rng,
-                    twin.points(images[0].clip(-Density.REACH, Density.REACH)),
+                    twin.points(images[0].clip(-density.reach, density.reach)),
                     weights,
                     modes,
                 )
@@ -267,7 +267,7 @@ def _checked(density, rng, points, weights, modes):
     error = max(density.layers[0].pinning_error(twin.values(point)) for point in typical)
     if error > MAX_PINNING_ERROR:
         raise Unassured(f"the pinning error may be {error:.1g}")
-    if weights @ (abs(twin.free(points)).max(axis=1) > Density.REACH - 0.5) > 1e-3:
+    if weights @ (abs(twin.free(points)) > density.reach - 0.5).any(axis=1) > 1e-3:
         raise Unassured("the posterior lies too far out in the prior's tail")
     clouds = [rng.multivariate_normal(m, c, 100) for m, c in zip(*modes[1:], strict=True)]
-    return Exact(points, weights, twin.points(np.clip(clouds, -Density.REACH, Density.REACH)))
+    return Exact(points, weights, twin.points(np.clip(clouds, -density.reach, density.reach)))
