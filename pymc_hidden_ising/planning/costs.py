@@ -15,7 +15,7 @@ STEP_OVERHEAD = 3e5  # of one iteration of PyMC's Python samplers
 CALL_OVERHEAD = 4e4  # of the Python around one gradient, one block or one level of annealing
 ELIMINATION_PER_NODE = 150.0  # at the least, unless the graph is a forest
 #: Up to this cost of a sweep, thoroughness takes seconds at most, so nothing is spared.
-SMALL_SWEEP = 1e5
+SMALL_SWEEP = 2e5
 SEARCH_BUDGET = 1e10  # for one chain's candidate modes
 ANNEALING_BUDGET = 1e8  # for one run
 ANSWER_BUDGET = 2e9  # for one chain's probabilities, if the graph allows

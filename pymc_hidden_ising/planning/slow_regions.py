@@ -135,7 +135,7 @@ def _candidates(graph: PreparedGraph, targets: list, labels: np.ndarray, rng: Ge
     if any(len(region.nodes) > max(_LOCAL, graph.n_nodes / 500) for region in found):
         # What has not melted may hold a part that is in balance. Cuts overturn only such parts.
         cuts, units = Cuts(targets[0]), np.eye(graph.n_states)
-        bonuses = _BONUSES[: 1 + (costs.sweep_cost(graph) < 10 * costs.SMALL_SWEEP)]
+        bonuses = _BONUSES[: 1 + (costs.sweep_cost(graph) < 5 * costs.SMALL_SWEEP)]
         found += from_starts(
             [cuts.expanded(labels, k, b * unit) for b in bonuses for k, unit in enumerate(units)]
         )
