@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import combinations
 
 import numpy as np
 
@@ -23,6 +24,15 @@ class Labellings:
         owners = [state.model.owners[row] for row in self.rows]
         self.sweepers = [own.graph.sweeper for own in owners]
         self.n_states = owners[0].graph.n_states
+        ends = np.cumsum([0, *(len(own.rows) * own.graph.n_nodes for own in dict.fromkeys(owners))])
+        #: What may be renumbered: everything, or one set, which may share no more than a scale.
+        self.parts = [slice(None), *map(slice, ends, ends[1:] if len(ends) > 2 else [])]
+        #: The states that are worth swapping.
+        self.pairs = [
+            (a, b)
+            for a, b in combinations(range(self.n_states), 2)
+            if self.n_states <= 4 or b == a + 1
+        ]
         self._first_potentials = self.potentials(state)
         data = [own.data for own in dict.fromkeys(owners) if own.data and own.data.is_observed]
         self._is_raw_enough = all(own.data and own.data.is_alike_at_all_nodes for own in owners)
@@ -86,13 +96,21 @@ class Labellings:
         places = clustering.places(features, labels, count)
         return places[np.argsort(places @ clustering.main_axis(features))]
 
-    def numbered(self, labels: np.ndarray, by_place: bool = False) -> np.ndarray:
-        """Give each class the state whose initial values suit it. Ties go by its place."""
-        suits = clustering.class_means(self._first_potentials, labels, self.n_states) * (
-            not by_place
-        )
-        likeness = clustering.places(self.features[0], labels, self.n_states) @ self._reference.T
-        return best_order(-suits - 1e-9 * (1 + abs(suits).max()) * likeness).astype(np.int8)[labels]
+    def numbered(
+        self, labels: np.ndarray, by_place: bool = False, part: slice = slice(None)
+    ) -> np.ndarray:
+        """Give each class of a part the state whose initial values suit it. Ties go by place."""
+        own, count, found = labels[part], self.n_states, labels.copy()
+        suits = clustering.class_means(self._first_potentials[:, part], own, count) * (not by_place)
+        likeness = clustering.places(self.features[0][part], own, count) @ self._reference.T
+        found[part] = best_order(-suits - 1e-9 * (1 + abs(suits).max()) * likeness)[own]
+        return found
+
+    def swapped(self, labels: np.ndarray, pair: tuple[int, int], part: slice) -> np.ndarray:
+        order, found = np.arange(self.n_states), labels.copy()
+        order[list(pair)] = pair[::-1]
+        found[part] = order[labels[part]]
+        return found
 
     def clustering(self, fit: Fit, number: int) -> np.ndarray:
         passes = _SMOOTHING[number % len(_SMOOTHING)]

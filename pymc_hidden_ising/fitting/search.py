@@ -13,6 +13,7 @@ from pymc_hidden_ising.distributions.pymc_internals import ordered_variables
 from pymc_hidden_ising.fitting import prior_fit
 from pymc_hidden_ising.fitting.labellings import Labellings
 from pymc_hidden_ising.fitting.optimiser import FEW, Fit, Mode, Optimiser
+from pymc_hidden_ising.fitting.symmetry import symmetries
 from pymc_hidden_ising.planning import costs
 from pymc_hidden_ising.planning.label_kernel import LabelKernel, cluster_interval
 from pymc_hidden_ising.planning.label_search import is_worth_cutting
@@ -159,7 +160,7 @@ class Search:
 
     def _renumbered(self, fit: Fit) -> Fit:
         """Number the states as every chain does, or in any way that the model prefers."""
-        optimiser, n_states = self.optimiser, self.labellings.n_states
+        optimiser, labellings = self.optimiser, self.labellings
         # An unknown field must follow the states, and its log Z is only roughly known.
         has_field = bool(self.model.prior_variables) and any(s.has_random_field for s in self.sets)
 
@@ -175,18 +176,15 @@ class Search:
 
         tie, labels = _SIMULATED_TIE if has_field else _TIE, self.labellings.of(fit.state)
         best = fitted(fit, labels)
-        if not np.array_equal(preferred := self.labellings.numbered(labels), labels):
-            other = fitted(best, preferred, is_far=True)
-            best, labels = (other, preferred) if other.score > best.score - tie else (best, labels)
-        pairs = [
-            p
-            for p in itertools.combinations(range(n_states), 2)
-            if n_states <= 4 or p[1] == p[0] + 1
-        ]
-        for _ in range(n_states - 1):
+        for part in labellings.parts:
+            if np.array_equal(preferred := labellings.numbered(labels, part=part), labels):
+                continue
+            if (other := fitted(best, preferred, is_far=True)).score > best.score - tie:
+                best, labels = other, preferred
+        for _ in range(labellings.n_states - 1):
             before = best
-            for a, b in pairs:
-                swapped = np.where(labels == a, b, np.where(labels == b, a, labels))
+            for pair, part in itertools.product(labellings.pairs, labellings.parts):
+                swapped = labellings.swapped(labels, pair, part)
                 if (other := fitted(best, swapped, self.model.is_small)).score > best.score + tie:
                     best, labels = other, swapped
             if best is before:
@@ -233,17 +231,18 @@ class Search:
         return max(self.optimiser.mode(fit).log_mass for fit in fits)
 
     def _heaviest(self, modes: list[Mode], reach: float) -> list[Mode]:
-        kept: list[Mode] = []
+        """Those within reach of the first, each in one numbering only."""
+        kept = [max(modes, key=lambda mode: np.nan_to_num(mode.log_mass, nan=-np.inf))]
+        if kept[0].root is None:
+            return kept
+        matrices = symmetries(self.optimiser, kept[0])
 
         def is_within(a: Mode, b: Mode) -> bool:
-            if b.root is None:
-                return True
-            return (
-                float(np.square(np.linalg.solve(b.root, a.centre - b.centre)).mean()) < _SAME_MODE
-            )
+            offsets = np.linalg.solve(b.root, (matrices @ a.centre - b.centre).T)
+            return bool(np.square(offsets).mean(axis=0).min() < _SAME_MODE)
 
         for mode in sorted(modes, key=lambda mode: -np.nan_to_num(mode.log_mass, nan=-np.inf)):
-            if kept and not mode.log_mass > kept[0].log_mass - reach:
+            if not mode.log_mass > kept[0].log_mass - reach:
                 break
             if not any(is_within(mode, other) and is_within(other, mode) for other in kept):
                 kept.append(mode)

@@ -9,8 +9,10 @@ import math
 import numpy as np
 from scipy.special import softmax
 
+from pymc_hidden_ising.distributions.pymc_internals import ordered_variables
 from pymc_hidden_ising.fitting import prior_fit
 from pymc_hidden_ising.fitting.optimiser import FEW
+from pymc_hidden_ising.fitting.symmetry import Share, symmetries
 from pymc_hidden_ising.planning import costs
 from pymc_hidden_ising.samplers.annealing import anneal
 from pymc_hidden_ising.steps.assurance import Unassured
@@ -53,7 +55,10 @@ class Leap(Move):
                 shapes = np.array(peaks), _WIDENED * np.array(spreads), softmax(masses)
                 names = [variable.name for variable in optimiser.variables]
                 rate = _FIRST_RATE * (is_covered or len(own) > 1)
-                tuning.proposals.append(Proposal(names, optimiser.rows, *shapes, rate))
+                runs = _ordered_runs(state, optimiser.variables)
+                tuning.proposals.append(Proposal(names, optimiser.rows, *shapes, rate, runs=runs))
+                if own[1:] and len(matrices := symmetries(optimiser, own[0])) > 1:
+                    tuning.shares.append(Share.around(optimiser.variables, matrices, own))
 
     def _n_levels(self, old: State, new: State, proposal: Proposal) -> int:
         """In proportion to the squared distance between the priors, as at beta 0."""
@@ -75,7 +80,7 @@ class Leap(Move):
         rng: Generator,
     ) -> tuple[float, State, float, float]:
         """The estimated log-ratio, the state that it leads to, log Z there, and the cost."""
-        if not new.is_proper:
+        if not (np.isfinite(hastings) and tuning.allows(old, new)):
             return -np.inf, old, np.nan, 0.0
         model, levels, changes = old.model, self._n_levels(old, new, proposal), {}
         log_ratio, level_cost = hastings - old.log_joint(), model.sweep_cost + costs.CALL_OVERHEAD
@@ -144,7 +149,7 @@ class Leap(Move):
             if is_within:
                 proposal.adapt_reach(chance)
         for proposal in tuning.proposals:
-            proposal.draws.append(state.values(_variables(state, proposal)))
+            proposal.record(state.values(_variables(state, proposal)))
             if len(proposal.draws) % _REFIT_EVERY:
                 continue
             correlation = proposal.refit()
@@ -167,6 +172,18 @@ class Leap(Move):
 def _variables(state: State, proposal: Proposal) -> list:
     by_name = {value.name: value for value in state.model.model.value_vars}
     return [by_name[name] for name in proposal.names]
+
+
+def _ordered_runs(state: State, variables: list) -> list[np.ndarray]:
+    """The positions of each vector that a transform sorts."""
+    model, runs, start = state.model.model, [], 0
+    ordered = [model.rvs_to_values[rv] for rv in ordered_variables(model)]
+    for variable in variables:
+        value = state.point[variable.name]
+        if variable in ordered:
+            runs += list(np.arange(start, start + value.size).reshape(-1, value.shape[-1]))
+        start += value.size
+    return runs
 
 
 def _most_levels(state: State) -> int:

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from pymc_hidden_ising.distributions.graph_tools import Point
+from pymc_hidden_ising.fitting.symmetry import Share
 from pymc_hidden_ising.planning.label_kernel import LabelKernel
 from pymc_hidden_ising.structure.state import State
 
@@ -30,6 +31,11 @@ class Tuning:
     beta: Any = None
     normaliser: Any = None
     nuts: Any = None
+    shares: list[Share] = field(default_factory=list)
+
+    def allows(self, old: State, new: State) -> bool:
+        """Whether the labels have a law at the new state, and it leaves no share."""
+        return new.is_proper and all(new in share or old not in share for share in self.shares)
 
 
 class Move(ABC):

@@ -119,5 +119,6 @@ class ParameterMove(Move):
         nuts.tune, nuts.iter_count = tuning.is_adapting, tuning.iteration
         point, (info,) = step_on(nuts, state.shown())
         moved = state.at({variable.name: point[variable.name] for variable in nuts.vars})
-        # A table checks a state's parameters only at its own nodes, so the others get a veto.
-        return (moved, info) if moved.is_proper else (state, info | {"model_logp": state.density()})
+        if tuning.allows(state, moved):  # a class table checks parameters only at its own nodes
+            return moved, info
+        return state, info | {"model_logp": state.density()}

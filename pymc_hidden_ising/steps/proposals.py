@@ -15,6 +15,11 @@ _ACCEPTANCE = 0.25  # below it, proposals stay closer to the present values
 
 @dataclass
 class Proposal:
+    """It works with the entries of an ordered vector in place of their log-gaps.
+
+    Where one entry is sharp and its neighbour vague, the posterior in log-gaps is a thin curve.
+    """
+
     names: list[str]  # of the variables
     rows: list[int]  # whose labels are carried along
     centres: np.ndarray
@@ -24,12 +29,36 @@ class Proposal:
     reach: float = 1.0  # 1 for proposals that forget the present values
     levels: float = 3.0  # of annealing, for each squared sd between the priors
     cost: float = 0.0  # of a leap
+    runs: list[np.ndarray] = field(default_factory=list)  # the positions of each ordered vector
     draws: list[np.ndarray] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         # Degrees of freedom. Lighter tails trap a chain where the likelihood levels off.
         self._tails = 2 + self.centres.shape[1] / 2
+        self._gaps = [place for run in self.runs for place in run[1:]]
+        self.laplace = self.laplace.copy()
+        self.laplace[:, self._gaps] *= np.exp(self.centres[:, self._gaps, None])
+        for run in self.runs:
+            self.laplace[:, run] = self.laplace[:, run].cumsum(axis=1)
+        self.centres = np.array([self._entries(centre) for centre in self.centres])
         self._set(self.laplace, self.weights)
+
+    def _entries(self, values: np.ndarray) -> np.ndarray:
+        entries = values.copy()
+        for run in self.runs:
+            entries[run[1:]] = values[run[0]] + np.exp(values[run[1:]]).cumsum()
+        return entries
+
+    def _values(self, entries: np.ndarray) -> np.ndarray:
+        """NaN where the entries are out of order."""
+        values = entries.copy()
+        for run in self.runs:
+            gaps = np.diff(entries[run])
+            values[run[1:]] = np.log(gaps, out=np.full(len(gaps), np.nan), where=gaps > 0)
+        return values
+
+    def record(self, values: np.ndarray) -> None:
+        self.draws.append(self._entries(values))
 
     def _set(self, roots: np.ndarray, shares: np.ndarray) -> None:
         self.roots, self._inverses = roots, np.linalg.inv(roots)
@@ -47,7 +76,7 @@ class Proposal:
 
         A Crank-Nicolson step in one mode's coordinates, read in another's, keeps the mixture.
         """
-        offsets, parts = self._parts(values)
+        offsets, parts = self._parts(self._entries(values))
         noises = rng.gumbel(size=(2, len(parts)))
         source, goal = (np.array([parts, np.log(self.weights)]) + noises).argmax(axis=1)
         here = offsets[source]
@@ -56,7 +85,8 @@ class Proposal:
         there = math.sqrt(1 - reach**2) * here + reach * spread * rng.normal(size=len(here))
         proposed = self.centres[goal] + self.roots[goal] @ there
         hastings = np.logaddexp.reduce(parts) - np.logaddexp.reduce(self._parts(proposed)[1])
-        return proposed, hastings, source == goal
+        proposed = self._values(proposed)
+        return proposed, hastings + (values - proposed)[self._gaps].sum(), source == goal
 
     def adapt_reach(self, chance: float) -> None:
         self.reach = min(max(self.reach * math.exp(0.1 * (chance - _ACCEPTANCE)), 0.02), 1)

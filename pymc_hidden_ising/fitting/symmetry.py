@@ -1,0 +1,88 @@
+"""Renumberings that leave a model as it is, and one share of the posterior that stands for all.
+
+A chain that reached two numberings of one mode but only one of another would count the first twice.
+Kept to one share, it counts every mode once.
+"""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pymc_hidden_ising.distributions.graph_tools import Tensor
+from pymc_hidden_ising.fitting.optimiser import Mode, Optimiser
+from pymc_hidden_ising.samplers.equilibrium import independent_labels
+from pymc_hidden_ising.structure.state import State
+
+_MOST_STATES, _MOST_TRIALS = 5, 256
+_TAILS = 4.0  # degrees of freedom
+
+
+def _actions(shape: tuple[int, ...], order: Sequence[int]) -> list[np.ndarray]:
+    """What a renumbering may do to a variable: nothing, reorder an axis, or change its sign.
+
+    Each is a signed list of the positions to read, counted from 1.
+    """
+    places = np.arange(1, 1 + np.prod(shape, dtype=int)).reshape(shape)
+    moved = [places.take(order, axis) for axis, size in enumerate(shape) if size == len(order)]
+    return [own.ravel() for own in (*moved, places, *[-places] * (len(order) == 2))]
+
+
+def _candidates(shapes: list[tuple[int, ...]], order: Sequence[int]) -> Iterator[np.ndarray]:
+    starts = np.cumsum([0, *(np.prod(shape, dtype=int) for shape in shapes)])
+    for actions in itertools.product(*(_actions(shape, order) for shape in shapes)):
+        places = np.concatenate([a + np.sign(a) * n for a, n in zip(actions, starts, strict=False)])
+        yield np.sign(places)[:, None] * np.eye(len(places))[abs(places) - 1]
+
+
+def symmetries(optimiser: Optimiser, mode: Mode) -> np.ndarray:
+    """A matrix on the optimiser's variables for each renumbering that changes no density.
+
+    The identity is first. Each is tried at a random point, where equality is no accident.
+    """
+    rng, variables, rows = np.random.default_rng(0), optimiser.variables, optimiser.rows
+    values = mode.centre + mode.root @ rng.normal(size=len(mode.centre))
+    state, found = mode.fit.state.with_values(variables, values), [np.eye(len(values))]
+    n_states = state.model.owners[rows[0]].graph.n_states
+    if n_states > _MOST_STATES or not state.is_proper:
+        return np.array(found)
+    labels = {row: independent_labels(state.targets[row], rng) for row in rows}
+    density = state.labelled(labels).log_joint()
+    shapes = [state.point[variable.name].shape for variable in variables]
+    for order in list(itertools.permutations(range(n_states)))[1:]:
+        renamed = {row: np.argsort(order).astype(np.int8)[own] for row, own in labels.items()}
+        for matrix in itertools.islice(_candidates(shapes, order), _MOST_TRIALS):
+            image = state.with_values(variables, matrix @ values).labelled(renamed)
+            is_possible = image.is_proper and all(
+                image.targets[row].node_total(own) > -np.inf for row, own in renamed.items()
+            )
+            if is_possible and abs(image.log_joint() - density) < 1e-10 * abs(density):
+                found.append(matrix)
+                break
+    return np.array(found)
+
+
+@dataclass(frozen=True)
+class Share:
+    """The points that lie nearer to some modes than any of their renumberings does."""
+
+    names: list[str]
+    matrices: np.ndarray  # of `symmetries`, less the rows that none of them changes
+    centres: np.ndarray
+    scales: np.ndarray
+
+    @classmethod
+    def around(
+        cls, variables: Sequence[Tensor], matrices: np.ndarray, modes: Sequence[Mode]
+    ) -> "Share":
+        moved = (matrices != matrices[0]).any(axis=(0, 2))
+        centres = np.array([mode.centre[moved] for mode in modes])
+        scales = np.array([np.linalg.norm(mode.root[moved], axis=1) for mode in modes])
+        return cls([variable.name for variable in variables], matrices[:, moved], centres, scales)
+
+    def __contains__(self, state: State) -> bool:
+        images = self.matrices @ np.concatenate([state.point[n] for n in self.names], axis=None)
+        squares = ((images[:, None] - self.centres) / self.scales) ** 2
+        depths = (_TAILS + 1) / 2 * np.log1p(squares / _TAILS) + np.log(self.scales)
+        return bool(depths.sum(axis=2).min(axis=1).argmin() == 0)
