@@ -133,6 +133,8 @@ class Coupling(Weights):
                 f"nodes leaves out {show(self._nodes[~self._nodes.isin(index)])}. Dropping a "
                 "node would cut its edges; keep it, and give it NaN in the data."
             )
+        if self._grid_shape:  # its ids index the cells, which 3.0 cannot do for 3
+            index = index.astype(self._nodes.dtype)
         return self._with(self.complete_weight or self._matrix()[order][:, order], index)
 
     def align(self, table: Any, on: Hashable | list | None = None) -> Any:

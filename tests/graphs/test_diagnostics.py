@@ -72,3 +72,11 @@ def test_the_width_does_not_depend_on_an_equal_coupling_that_came_first():
     )
     Coupling(lattice.to_scipy(), nodes=lattice.nodes).diagnose()
     assert lattice.diagnose().width == 13
+
+
+@pytest.mark.parametrize("dtype", [float, object])
+def test_a_lattice_that_is_reordered_by_ids_of_another_type_keeps_its_cells(dtype, rng):
+    order = rng.permutation(25)
+    lattice = graphs.lattice((5, 5)).reindex(order.astype(dtype))
+    assert lattice.nodes.tolist() == order.tolist()
+    assert lattice.diagnose().width == 5
