@@ -1,6 +1,6 @@
 """Elimination orders, and the tree of tables that each one implies."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +12,9 @@ from pymc_hidden_ising.graphs.min_fill import min_fill_order
 
 MAX_WIDTH = 30  # a separator is a bit mask in an int32, and 2**30 entries fill 8 GB
 _PROBE_NODES = 3000
+
+#: Each node's position in a flattened lattice, and that lattice's shape.
+Cells = tuple[np.ndarray, tuple[int, ...]]
 
 
 @dataclass(frozen=True)
@@ -96,8 +99,6 @@ def _later_edges(matrix: sparse.csr_array, order: np.ndarray) -> sparse.csr_arra
 
 
 def _tree(matrix: sparse.csr_array, order: np.ndarray) -> EliminationTree | None:
-    if len(order) < matrix.shape[0]:
-        return None
     later = _later_edges(matrix, order)
     size, parent, mask = np.zeros((3, len(order)), np.int32)
     edge_mask = np.zeros(later.nnz, np.int32)
@@ -106,67 +107,50 @@ def _tree(matrix: sparse.csr_array, order: np.ndarray) -> EliminationTree | None
     return EliminationTree(order, size, parent, mask, later, edge_mask)
 
 
-def _given_order(matrix: sparse.csr_array) -> np.ndarray:
-    return np.arange(matrix.shape[0], dtype=np.int32)
+def _sweep_orders(matrix: sparse.csr_array, cells: Cells | None = None) -> Iterator[np.ndarray]:
+    """The quick heuristics. Each order is made only if it is asked for."""
+    yield np.arange(matrix.shape[0], dtype=np.int32)
+    # Breadth-first levels, farthest first: perfect on trees, and diagonal on lattices.
+    yield csgraph.reverse_cuthill_mckee(matrix, symmetric_mode=True)
+    if cells:  # slice by slice along the lattice's longest axis
+        positions, shape = cells
+        indices = np.unravel_index(positions, shape)
+        yield np.lexsort([indices[axis] for axis in np.argsort(shape)]).astype(np.int32)
 
 
-def _sweep_order(matrix: sparse.csr_array) -> np.ndarray:
-    """Breadth-first levels, farthest first: perfect on trees, and diagonal on lattices."""
-    return csgraph.reverse_cuthill_mckee(matrix, symmetric_mode=True)
-
-
-def lengthwise_order(cells: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """A lattice's cells slice by slice along its longest axis."""
-    indices = np.unravel_index(cells, shape)
-    return np.lexsort([indices[axis] for axis in np.argsort(shape)]).astype(np.int32)
-
-
-def _min_fill_order(matrix: sparse.csr_array) -> np.ndarray:
-    return min_fill_order(matrix.indptr, matrix.indices, MAX_WIDTH)
-
-
-def _best_tree(
-    matrix: sparse.csr_array, heuristics: list[Callable], n_states: int
-) -> EliminationTree | None:
-    best = None
-    for heuristic in heuristics:
-        tree = _tree(matrix, heuristic(matrix))
-        if tree and (not best or tree.message_entries(n_states) < best.message_entries(n_states)):
-            best = tree
-        if best and best.width <= 1:
-            break
-    return best
+def _min_fill_tree(matrix: sparse.csr_array) -> EliminationTree | None:
+    order = min_fill_order(matrix.indptr, matrix.indices, MAX_WIDTH)
+    return _tree(matrix, order) if len(order) == matrix.shape[0] else None
 
 
 def elimination_tree(
-    matrix: sparse.csr_array, n_states: int, hints: Sequence[Callable] = ()
+    matrix: sparse.csr_array, n_states: int, cells: Cells | None
 ) -> EliminationTree | None:
-    """The cheapest tree that the heuristics find, or None if all pass MAX_WIDTH.
+    """The cheapest tree that the heuristics find, or None if all pass MAX_WIDTH."""
 
-    Each hint is a further heuristic: a function from the matrix to an order.
-    """
-    n, sweeps = matrix.shape[0], [_given_order, _sweep_order, *hints]
-    if n <= 2 * _PROBE_NODES:
-        return _best_tree(matrix, [*sweeps, _min_fill_order], n_states)
-    tree = _best_tree(matrix, sweeps, n_states)
-    if tree and tree.width <= 1:
-        return tree
+    def cheapest(*trees: EliminationTree | None) -> EliminationTree | None:
+        return min(filter(None, trees), key=lambda t: t.message_entries(n_states), default=None)
+
+    best = None
+    for order in _sweep_orders(matrix, cells):
+        best = cheapest(best, _tree(matrix, order))
+        if best and best.width <= 1:
+            return best
     # Min-fill is the slow heuristic, so it must first prove itself on ever larger neighbourhoods.
     hub, size = int(np.diff(matrix.indptr).argmax()), _PROBE_NODES
     nearest_first = csgraph.breadth_first_order(matrix, hub, True, False)
-    while 2 * size < n and size < 4 * len(nearest_first) + _PROBE_NODES:
+    while 2 * size < matrix.shape[0] and size < 4 * len(nearest_first) + _PROBE_NODES:
         ball = np.sort(nearest_first[:size])
-        probe = _best_tree(matrix[ball][:, ball], [_min_fill_order], n_states)
-        if probe is None or (tree and tree.width <= probe.width):
-            return tree
+        probe = _min_fill_tree(matrix[ball][:, ball])
+        if probe is None or (best and best.width <= probe.width):
+            return best
         size *= 4
-    trees = filter(None, [tree, _tree(matrix, _min_fill_order(matrix))])
-    return min(trees, key=lambda found: found.message_entries(n_states), default=None)
+    return cheapest(best, _min_fill_tree(matrix))
 
 
 def sweep_width(matrix: sparse.csr_array) -> int:
     """An upper bound on the treewidth of a graph that is too wide for a tree."""
-    return min(_widest_front(matrix, order(matrix)) for order in (_given_order, _sweep_order))
+    return min(_widest_front(matrix, order) for order in _sweep_orders(matrix))
 
 
 def _widest_front(matrix: sparse.csr_array, order: np.ndarray) -> int:

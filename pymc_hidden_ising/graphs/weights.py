@@ -1,7 +1,7 @@
 """The stored weights of a coupling, and what follows from them alone."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -12,7 +12,6 @@ from pymc_hidden_ising.graphs.elimination_tree import (
     MAX_WIDTH,
     EliminationTree,
     elimination_tree,
-    lengthwise_order,
     sweep_width,
 )
 from pymc_hidden_ising.graphs.matrices import check_size
@@ -150,10 +149,8 @@ def joint_tree(parts: Sequence[Weights], n_states: int) -> EliminationTree | Non
     first = parts[0]
     if max(part.n_edges for part in parts) > MAX_WIDTH * len(first):  # too many for any order
         return None
-    hints: list[Callable] = []
-    if shape := first.grid_shape:
-        hints = [lambda _: lengthwise_order(first.nodes.to_numpy(), shape)]
-    return elimination_tree(joint_pattern(parts), n_states, hints)
+    cells = (first.nodes.to_numpy(), first.grid_shape) if first.grid_shape else None
+    return elimination_tree(joint_pattern(parts), n_states, cells)
 
 
 def joint_width(parts: Sequence[Weights], tree: EliminationTree | None) -> int:
