@@ -110,7 +110,10 @@ class Coupling(Weights):
         return coupling if nodes is None else coupling.reindex(nodes)
 
     def _edges(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        return matrices.upper_edges(self._matrix())
+        """The two ends and the weight of each edge, once."""
+        entries = self._matrix().tocoo(copy=False)
+        upper = entries.row < entries.col
+        return entries.row[upper], entries.col[upper], entries.data[upper]
 
     def to_networkx(self) -> nx.Graph:
         """An undirected graph on the node ids, with a `weight` on each edge."""

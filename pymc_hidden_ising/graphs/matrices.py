@@ -38,18 +38,6 @@ def unit_matrix(first: np.ndarray, second: np.ndarray, n_nodes: int) -> sparse.c
     return matrix
 
 
-def upper_entries(matrix: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
-    """Each entry's row, and whether it lies above the diagonal."""
-    rows = np.repeat(np.arange(matrix.shape[0], dtype=np.int32), np.diff(matrix.indptr))
-    return rows, rows < matrix.indices
-
-
-def upper_edges(matrix: sparse.csr_array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The two ends and the weight of each edge, once."""
-    rows, upper = upper_entries(matrix)
-    return rows[upper], matrix.indices[upper], matrix.data[upper]
-
-
 def reverse_entries(matrix: sparse.csr_array) -> np.ndarray:
     """Where each entry (i, j) of a symmetric matrix finds (j, i)."""
     return np.argsort(matrix.indices, kind="stable")

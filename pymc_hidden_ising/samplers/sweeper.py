@@ -7,7 +7,6 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
-from pymc_hidden_ising.graphs.matrices import upper_entries
 from pymc_hidden_ising.graphs.weights import Weights, joint_entries
 from pymc_hidden_ising.samplers.discord import complete_discord, edge_discord
 from pymc_hidden_ising.samplers.gibbs import max_counted_degree
@@ -50,8 +49,9 @@ class Sweeper:
         self._cut_into_blocks()
 
     def _cut_into_blocks(self) -> None:
-        n, (rows, upper) = self.n_nodes, upper_entries(self.matrix)
-        first, second = rows[upper].view(np.uint32), self.rows[1][upper]
+        n, entries = self.n_nodes, self.matrix.tocoo(copy=False)
+        upper = entries.row < entries.col
+        first, second = (ends[upper].astype(np.uint32) for ends in entries.coords)
         weights = self.weights.compress(upper, axis=1)
         # Even nodes, then odd ones: an update seldom has to wait for the one before it.
         order = np.concatenate([np.arange(start, n, 2, dtype=np.uint32) for start in (0, 1)])

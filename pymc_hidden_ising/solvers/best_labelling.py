@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pymc_hidden_ising.graphs.matrices import reverse_entries, upper_entries
+from pymc_hidden_ising.graphs.matrices import reverse_entries
 from pymc_hidden_ising.samplers.target import Target
 from pymc_hidden_ising.solvers.min_cut import best_subset
 
@@ -15,7 +15,7 @@ class Cuts:
     def __init__(self, target: Target) -> None:
         self.target, matrix = target, target.sweeper.matrix
         self._graph = matrix.indptr, matrix.indices, reverse_entries(matrix)
-        self._rows = upper_entries(matrix)[0]
+        self._rows = matrix.tocoo(copy=False).row
         self._weights = target.scale * target.entry_weights
         # A state that is this far behind is never taken, so -inf need not reach the flow.
         potentials = target.per_node()
