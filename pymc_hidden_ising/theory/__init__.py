@@ -4,9 +4,8 @@ Here beta is on the Curie-Weiss scale, with its critical point at 1. For another
 pass `coupling.effective_beta(beta)`.
 """
 
-from pymc_hidden_ising.theory.limits import information, limiting_covariance
+from pymc_hidden_ising.theory.limits import information, limiting_covariance, pairs_covariance
 from pymc_hidden_ising.theory.mean_field import magnetization, mean_field_objective
-from pymc_hidden_ising.theory.pairs import pairs_covariance
 
 __all__ = [
     "information",

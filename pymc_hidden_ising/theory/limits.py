@@ -8,12 +8,14 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import expit, softmax
 
 from pymc_hidden_ising._base.checks import check_beta, check_choice, check_theta
 from pymc_hidden_ising.theory.mean_field import label_mean_variance, m_of_beta
 
 METHODS = ("iid", "mean_field", "amle", "unknown_beta")
 _SPINS = np.array([[-1.0], [1.0]])
+_PAIR_SPINS = np.array([[1, 1], [1, -1], [-1, 1], [-1, -1]])
 _SEPARATED = 12.0  # from this |theta| on, labels are misread with probability below 1e-30
 
 
@@ -96,9 +98,24 @@ def limiting_covariance(theta: Any, beta: float, method: str) -> np.ndarray:
     `method` is "iid" (Theorem 2.2), "mean_field" (Theorem 2.8), "amle" (Remark 2.4), or
     "unknown_beta": the efficiency bound when beta has to be estimated too.
     """
-    theta, beta, method = (
-        check_theta(theta),
-        check_beta(beta),
-        check_choice(method, "method", METHODS),
-    )
+    theta, beta = check_theta(theta), check_beta(beta)
+    check_choice(method, "method", METHODS)
     return inverse_matrix(theta, *precisions(float(np.linalg.norm(theta)), beta, method))
+
+
+def pairs_covariance(theta: Any, beta: float) -> np.ndarray:
+    """The limit of n · Cov(exact MLE) on `graphs.pairs(n)`, of shape (d, d).
+
+    There the iid estimator is not optimal (Example 2.2). Pairs are independent, so the information
+    is the variance of one pair's score, halved.
+    """
+    theta, beta = check_theta(theta), check_beta(beta)
+    law, along, across = population(float(np.linalg.norm(theta)), 0.0), 0.0, 0.0
+    norm, weights = law.given_label(law.x)[1], np.outer(law.weights, law.weights)
+    for second, chance in ((law.x[1], expit(2 * beta)), (law.x[0], expit(-2 * beta))):
+        x = np.stack(np.meshgrid(law.x[1], second), axis=-1)  # by symmetry, the first label is +1
+        log_odds = beta * _PAIR_SPINS.prod(axis=1) + norm * x @ _PAIR_SPINS.T
+        spins = softmax(log_odds, axis=-1) @ _PAIR_SPINS
+        along += chance * np.sum(weights * ((x * spins).sum(axis=-1) - 2 * norm) ** 2) / 2
+        across += chance * np.sum(weights * (spins**2).sum(axis=-1)) / 2
+    return inverse_matrix(theta, along, across)
