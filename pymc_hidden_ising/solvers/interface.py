@@ -16,6 +16,7 @@ import numpy as np
 
 from pymc_hidden_ising._base.jit import OPTIONS, inline, is_finite
 from pymc_hidden_ising._base.messages import warn
+from pymc_hidden_ising.samplers.randomness import next_seed
 
 OUT_OF_MEMORY, SOLVED, NOT_CONVERGED = 0, 1, 2  # a C function that raises returns 0
 #: The packed integers begin with these, and then the bounds of each solver's own sections.
@@ -115,11 +116,19 @@ class ExactSolver(Solver, ABC):
     def log_z(self, strengths: Any, potentials: np.ndarray) -> float:
         return self.solve(strengths, potentials).log_z
 
-    @abstractmethod
     def draw(
         self, strengths: Any, potentials: np.ndarray, rng: np.random.Generator, size: int = 1
     ) -> np.ndarray:
         """Independent exact draws, as int8 state numbers of shape (size, n)."""
+        labels = np.empty((size, self.n_nodes), np.int8)
+        inputs = checked_inputs(self.integers, strengths, potentials)
+        if not self._draw_into(labels, inputs, next_seed(rng)):
+            raise no_distribution()
+        return labels
+
+    @abstractmethod
+    def _draw_into(self, labels: np.ndarray, inputs: tuple, seed: int) -> bool:
+        """Fill each row of `labels`, or return False if the inputs define no distribution."""
 
 
 def no_distribution() -> ValueError:

@@ -8,16 +8,10 @@ import numba
 import numpy as np
 
 from pymc_hidden_ising._base.jit import inline, kernel
-from pymc_hidden_ising.samplers.randomness import choose, logistic, next_seed, uniform
+from pymc_hidden_ising.samplers.randomness import choose, logistic, uniform
 from pymc_hidden_ising.solvers.curie_weiss import auxiliary_integral as integral
 from pymc_hidden_ising.solvers.curie_weiss.auxiliary_integral import BASE, CENTRE, N_MOMENTS, STEP
-from pymc_hidden_ising.solvers.interface import (
-    ExactSolver,
-    as_arrays,
-    checked_inputs,
-    finish,
-    no_distribution,
-)
+from pymc_hidden_ising.solvers.interface import ExactSolver, as_arrays, finish
 
 _DEPTH = 34.0  # grid points below exp(-34) of the peak are left out
 
@@ -101,11 +95,5 @@ class CurieWeissSolver(ExactSolver):
     def __str__(self) -> str:
         return "Curie-Weiss quadrature"
 
-    def draw(
-        self, strengths: Any, potentials: np.ndarray, rng: np.random.Generator, size: int = 1
-    ) -> np.ndarray:
-        labels = np.empty((size, self.n_nodes), np.int8)
-        inputs = checked_inputs(self.integers, strengths, potentials)
-        if not _draw(*inputs, self.reals, next_seed(rng), labels):
-            raise no_distribution()
-        return labels
+    def _draw_into(self, labels: np.ndarray, inputs: tuple, seed: int) -> bool:
+        return _draw(*inputs, self.reals, seed, labels)

@@ -14,7 +14,6 @@ from pymc_hidden_ising._base.numba_internals import as_pointer
 from pymc_hidden_ising.graphs.elimination_tree import EliminationTree
 from pymc_hidden_ising.graphs.weights import Weights, weights_at
 from pymc_hidden_ising.samplers.node_terms import scale_potentials
-from pymc_hidden_ising.samplers.randomness import next_seed
 from pymc_hidden_ising.solvers.elimination.forest import solve_forest
 from pymc_hidden_ising.solvers.elimination.passes import (
     FlatTree,
@@ -29,7 +28,6 @@ from pymc_hidden_ising.solvers.interface import (
     as_arrays,
     checked_inputs,
     finish,
-    no_distribution,
     section,
 )
 from pymc_hidden_ising.solvers.sum_product import combine, split_discord
@@ -201,11 +199,5 @@ class EliminationSolver(ExactSolver):
         inputs = checked_inputs(self.integers, strengths, potentials)
         return _draw(self.integers, self.reals, *inputs, 0, np.empty((0, self.n_nodes), np.int8))
 
-    def draw(
-        self, strengths: Any, potentials: np.ndarray, rng: np.random.Generator, size: int = 1
-    ) -> np.ndarray:
-        labels = np.empty((size, self.n_nodes), np.int8)
-        inputs = checked_inputs(self.integers, strengths, potentials)
-        if not np.isfinite(_draw(self.integers, self.reals, *inputs, next_seed(rng), labels)):
-            raise no_distribution()
-        return labels
+    def _draw_into(self, labels: np.ndarray, inputs: tuple, seed: int) -> bool:
+        return math.isfinite(_draw(self.integers, self.reals, *inputs, seed, labels))
