@@ -98,11 +98,9 @@ def _entry(integers: Any, reals: Any, given: Any, inputs: Any, outputs: Any, sca
     strengths, potentials, marginals, results = as_arrays(integers, given, inputs, outputs, scalars)
     tree, in_logs = _unpack(integers, reals), _needs_logs(reals, strengths)
     combined = combine(tree.weights, strengths)
-    weights, strength, shared, violated = combined
+    weights, _, shared, violated = combined
     if section(integers, _WIDTH)[0] <= 1 and not in_logs:
-        log_z, discord = solve_forest(
-            tree.order, tree.parent, weights, strength, potentials, marginals, violated
-        )
+        log_z, discord = solve_forest(tree, combined, potentials, marginals)
     else:
         work, log_z = _eliminate(tree, in_logs, combined, potentials)
         discord = backward(tree, work, np.zeros(section(integers, _SCRATCH_SIZE)[0]), marginals)

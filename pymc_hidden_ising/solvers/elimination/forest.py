@@ -6,19 +6,16 @@ import numpy as np
 
 from pymc_hidden_ising._base.jit import inline
 from pymc_hidden_ising.samplers.node_terms import scale_potentials
+from pymc_hidden_ising.solvers.elimination.passes import FlatTree
 from pymc_hidden_ising.solvers.sum_product import across_edge, edge_factors
 
 
 @inline
 def _two_passes(
-    n_states: int,
-    order: np.ndarray,
-    parent: np.ndarray,
-    weights: np.ndarray,
-    strength: float,
-    beliefs: np.ndarray,
-    violated: np.ndarray,
+    n_states: int, tree: FlatTree, combined: tuple, beliefs: np.ndarray
 ) -> tuple[float, float]:
+    order, parent = tree.order, tree.parent
+    weights, strength, _, violated = combined
     log_z, discord, edge, weight, same, other = 0.0, 0.0, 0, 0.0, 1.0, 1.0
     for step in range(len(order)):
         node, total = np.uint32(order[step]), 0.0
@@ -65,20 +62,12 @@ def _two_passes(
 
 @inline
 def solve_forest(
-    order: np.ndarray,
-    parent: np.ndarray,
-    weights: np.ndarray,
-    strength: float,
-    potentials: np.ndarray,
-    marginals: np.ndarray,
-    violated: np.ndarray,
+    tree: FlatTree, combined: tuple, potentials: np.ndarray, marginals: np.ndarray
 ) -> tuple[float, float]:
-    """log Z and the discord. `weights` holds the edge to the parent of each step that has one."""
+    """log Z and the discord. Each step that has a parent has one edge, which leads to it."""
     log_scale = scale_potentials(potentials, marginals)
     if len(potentials) == 2:
-        log_z, discord = _two_passes(2, order, parent, weights, strength, marginals, violated)
+        log_z, discord = _two_passes(2, tree, combined, marginals)
     else:
-        log_z, discord = _two_passes(
-            len(potentials), order, parent, weights, strength, marginals, violated
-        )
+        log_z, discord = _two_passes(len(potentials), tree, combined, marginals)
     return log_scale + log_z, discord
