@@ -18,15 +18,12 @@ _MAX_STEPS = 300
 
 
 @inline
-def _evaluate(
-    x: np.ndarray, beta: float, point: np.ndarray, gradient: np.ndarray, hessian: np.ndarray
-) -> float:
+def _evaluate(x: np.ndarray, beta: float, point: np.ndarray) -> tuple:
     """The objective, its gradient and its Hessian's lower triangle, in one pass over the data."""
     n, d = x.shape
     columns, scaled = np.ones((d + 1, _BLOCK)), np.empty(_BLOCK)
     tanh, sech2, log_cosh = np.empty(_BLOCK), np.empty(_BLOCK), 0.0
-    gradient.fill(0.0)
-    hessian.fill(0.0)
+    gradient, hessian = np.zeros(d + 1), np.zeros((d + 1, d + 1))
     for start in range(0, n, _BLOCK):
         rows = x[start : start + _BLOCK]
         count = len(rows)
@@ -63,7 +60,7 @@ def _evaluate(
         value += curvature * point[j] ** 2 / 2
         gradient[j] += curvature * point[j]
         hessian[j, j] += curvature
-    return value
+    return value, gradient, hessian
 
 
 @inline
@@ -90,33 +87,28 @@ def _solve(
 
 
 @kernel
-def minimise(x: np.ndarray, beta: float, point: np.ndarray) -> tuple[float, bool]:
-    """Move `point` to a local minimum. Returns the objective there, and whether it converged.
+def minimise(x: np.ndarray, beta: float, point: np.ndarray) -> tuple[float, bool, np.ndarray]:
+    """The objective at a local minimum near `point`, whether it converged, and that minimum.
 
     Newton steps, with a ridge that grows until a step goes downhill (Levenberg's method).
     """
     size, width = x.shape[1] + (beta > 0), len(point)
-    gradient, hessian = np.empty(width), np.empty((width, width))
-    new_gradient, new_hessian = np.empty(width), np.empty((width, width))
-    step, trial, ridge = np.zeros(width), np.empty(width), 0.0
-    value = _evaluate(x, beta, point, gradient, hessian)
+    step, ridge = np.zeros(width), 0.0
+    value, gradient, hessian = _evaluate(x, beta, point)
     for _ in range(_MAX_STEPS):
         if not _solve(hessian, ridge, gradient, size, step):
             ridge = max(4 * ridge, 1e-3)
             continue
-        length = 0.0
+        trial, length = np.empty(width), 0.0
         for j in range(width):
             trial[j] = point[j] - step[j]
             length = max(length, abs(step[j]) / (1 + abs(point[j])))
-        converged = ridge == 0 and length < 1e-7  # the error after this step is of order 1e-14
-        new_value = value if converged else _evaluate(x, beta, trial, new_gradient, new_hessian)
-        if not new_value <= value + 1e-14 * (1 + abs(value)):
+        if ridge == 0 and length < 1e-7:  # the error after this step is of order 1e-14
+            return value, True, trial
+        found = _evaluate(x, beta, trial)
+        if found[0] <= value + 1e-14 * (1 + abs(value)):
+            point, (value, gradient, hessian) = trial, found
+            ridge = ridge / 4 if ridge > 2e-3 else 0.0
+        else:
             ridge = max(4 * ridge, 1e-3)
-            continue
-        for j in range(width):
-            point[j] = trial[j]
-        if converged:
-            return value, True
-        value, ridge = new_value, ridge / 4 if ridge > 2e-3 else 0.0
-        gradient, new_gradient, hessian, new_hessian = new_gradient, gradient, new_hessian, hessian
-    return value, False
+    return value, False, point

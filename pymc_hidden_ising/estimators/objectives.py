@@ -32,8 +32,8 @@ def moment_starts(sample: Sample) -> list[np.ndarray]:
 
 
 def _descend(sample: Sample, theta: np.ndarray, u: float, beta: float, free_u: bool) -> Optimum:
-    point = np.append(theta, beta * u)
-    value, converged = minimise(sample.x, beta if free_u else 0.0, point)
+    start = np.append(theta, beta * u)
+    value, converged, point = minimise(sample.x, beta if free_u else 0.0, start)
     return Optimum(value, converged, point[:-1], point[-1] / beta if free_u else u)
 
 
