@@ -83,8 +83,9 @@ class Coupling(Weights):
         if it is called "weight" or passed as `weight`. Once both ends are named, any other
         columns are ignored.
         """
-        matrix, index = edge_tables.read_edgelist(edges, nodes, source, target, weight)
-        return cls(matrix, nodes=index)
+        index = node_index(nodes)
+        table = edge_tables.chosen_columns(edges, index, source, target, weight)
+        return cls(edge_tables.edge_matrix(table, index), nodes=index)
 
     @classmethod
     def from_networkx(

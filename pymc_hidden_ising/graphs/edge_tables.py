@@ -9,21 +9,13 @@ from scipy import sparse
 
 from pymc_hidden_ising._base.checks import as_floats
 from pymc_hidden_ising.graphs.matrices import check_size, is_unnamed, symmetric_matrix, trimmed
-from pymc_hidden_ising.graphs.nodes import as_index, as_numbers, as_text, locate, node_index, show
+from pymc_hidden_ising.graphs.nodes import as_index, as_numbers, as_text, locate, show
 
 _END_NAMES = [("source", "target"), ("from", "to"), ("focal", "neighbor")]
 
 
-def read_edgelist(
-    edges: Any,
-    nodes: Iterable[Any],
-    source: Hashable | None,
-    target: Hashable | None,
-    weight: Hashable | None,
-) -> tuple[sparse.csr_array, pd.Index]:
-    """Read rows (a, b) or (a, b, weight). An edge that is listed twice counts once."""
-    index = node_index(nodes)
-    table = _chosen_columns(_as_table(edges), index, source, target, weight)
+def edge_matrix(table: pd.DataFrame, index: pd.Index) -> sparse.csr_array:
+    """From rows (a, b) or (a, b, weight). An edge that is listed twice counts once."""
     check_size(len(index), len(table) / 2)
     blank = table.isna().to_numpy()
     if blank.any():
@@ -45,7 +37,7 @@ def read_edgelist(
             f"{weights[kept][edge[row]]:g} and {weights[row]:g}. Give each edge one weight; "
             "row-standardised weights are not symmetric and cannot be used."
         )
-    return symmetric_matrix(low[kept], high[kept], weights[kept], len(index)), index
+    return symmetric_matrix(low[kept], high[kept], weights[kept], len(index))
 
 
 def _as_table(edges: Any) -> pd.DataFrame:
@@ -61,14 +53,15 @@ def _as_table(edges: Any) -> pd.DataFrame:
     return kept.set_axis(range(kept.shape[1]), axis=1) if is_numbered else kept
 
 
-def _chosen_columns(
-    table: pd.DataFrame,
+def chosen_columns(
+    edges: Any,
     nodes: pd.Index,
     source: Hashable | None,
     target: Hashable | None,
     weight: Hashable | None,
 ) -> pd.DataFrame:
     """The two ends and any weight, in that order."""
+    table = _as_table(edges)
     columns = table.columns
     if not len(columns):
         return pd.DataFrame(columns=[0, 1])
