@@ -18,10 +18,7 @@ from scipy.special import logsumexp
 
 from pymc_hidden_ising._base.messages import progress_bar
 from pymc_hidden_ising._base.threads import map_in_threads
-from pymc_hidden_ising.samplers.equilibrium import (
-    meeting_time,
-    opposite_starts,
-)
+from pymc_hidden_ising.samplers.equilibrium import meeting_time, opposite_starts
 from pymc_hidden_ising.samplers.target import Target
 
 _SPOTS = np.linspace(0, 1, 5)  # of a cell's knots

@@ -283,11 +283,7 @@ def _add_series(
 
 @inline
 def add_marginals(
-    potentials: np.ndarray,
-    centre: float,
-    moments: np.ndarray,
-    first: bool,
-    marginals: np.ndarray,
+    potentials: np.ndarray, centre: float, moments: np.ndarray, first: bool, marginals: np.ndarray
 ) -> None:
     """Add one window's share of the marginals, given its weighted moments Σ w·τ^p.
 
