@@ -83,8 +83,9 @@ class Coupling(Weights):
         if it is called "weight" or passed as `weight`. Once both ends are named, any other
         columns are ignored.
         """
-        matrix, index = edge_tables.read_edgelist(edges, nodes, source, target, weight)
-        return cls(matrix, nodes=index)
+        index = node_index(nodes)
+        table = edge_tables.chosen_columns(edges, index, source, target, weight)
+        return cls(edge_tables.edge_matrix(table, index), nodes=index)
 
     @classmethod
     def from_networkx(
@@ -110,7 +111,10 @@ class Coupling(Weights):
         return coupling if nodes is None else coupling.reindex(nodes)
 
     def _edges(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        return matrices.upper_edges(self._matrix())
+        """The two ends and the weight of each edge, once."""
+        entries = self._matrix().tocoo(copy=False)
+        upper = entries.row < entries.col
+        return entries.row[upper], entries.col[upper], entries.data[upper]
 
     def to_networkx(self) -> nx.Graph:
         """An undirected graph on the node ids, with a `weight` on each edge."""
@@ -133,6 +137,8 @@ class Coupling(Weights):
                 f"nodes leaves out {show(self._nodes[~self._nodes.isin(index)])}. Dropping a "
                 "node would cut its edges; keep it, and give it NaN in the data."
             )
+        if self._grid_shape:  # its ids index the cells, which 3.0 cannot do for 3
+            index = index.astype(self._nodes.dtype)
         return self._with(self.complete_weight or self._matrix()[order][:, order], index)
 
     def align(self, table: Any, on: Hashable | list | None = None) -> Any:
