@@ -15,10 +15,12 @@ from pymc_hidden_ising.fitting.optimiser import FEW
 from pymc_hidden_ising.fitting.symmetry import Share, symmetries
 from pymc_hidden_ising.planning import costs
 from pymc_hidden_ising.samplers.annealing import anneal
+from pymc_hidden_ising.samplers.target import Target
 from pymc_hidden_ising.steps.assurance import Unassured
 from pymc_hidden_ising.steps.moves import Generator, Info, Move, Tuning
 from pymc_hidden_ising.steps.normalisers import HOPELESS, Exchange, Normaliser
 from pymc_hidden_ising.steps.proposals import Proposal
+from pymc_hidden_ising.structure.numbering import best_order
 from pymc_hidden_ising.structure.state import State
 
 _WIDENED = 1.3  # since a mode's curvature is that given the labels
@@ -28,6 +30,7 @@ _FIRST_RATE, _MAX_RATE = 0.25, 4  # leaps in an iteration
 _ALLOWANCE = 3e6  # nanoseconds in an iteration, for a small model that mixes slowly
 _SLOW, _STUCK = 0.45, 0.7  # correlations from one draw to the next, which call for more leaps
 _REFIT_EVERY = 50  # iterations
+_COMPARED_NODES, _TIE = 500, 0.5  # and the log-distance that keeping its number is worth to a state
 
 
 class Leap(Move):
@@ -86,15 +89,20 @@ class Leap(Move):
         log_ratio, level_cost = hastings - old.log_joint(), model.sweep_cost + costs.CALL_OVERHEAD
         cost = costs.STEP_OVERHEAD + (levels + 20) * level_cost * self._is_exchange
         moves_components = len(proposal.names) > len(model.prior_variables) or not self._is_exchange
-        count = _most_levels(old) if moves_components else levels
+        most = _most_levels(old) if moves_components else levels
+        # Short runs cross some barriers as well as long ones do, so all lengths get equal effort.
+        count = round(1 / rng.uniform(1 / most, 1 / 4)) if moves_components else levels
         for row in proposal.rows:
             labels = changes[row] = old.labels[row].copy()
             kernel, laws = tuning.kernels[row], (old.targets[row], new.targets[row])
-            if kernel.cover and kernel.cover.cost < count * level_cost:
+            if kernel.cover and kernel.cover.cost < most * level_cost:
                 log_ratio += kernel.cover.carry(labels, *laws, rng)
                 cost += 1.5 * kernel.cover.cost
             else:
-                log_ratio -= anneal(labels, *laws, count, kernel.interval, rng.random() < 0.5, rng)
+                order, end = _nearest_numbering(*laws)
+                is_reversed = rng.random() < 0.5
+                log_ratio -= anneal(labels, laws[0], end, count, kernel.interval, is_reversed, rng)
+                labels[:] = order[labels]
                 cost += count * level_cost / len(proposal.rows)
         new = new.labelled(changes) if changes else new
         if not (log_ratio := log_ratio + new.log_joint()) > -np.inf:
@@ -172,6 +180,20 @@ class Leap(Move):
 def _variables(state: State, proposal: Proposal) -> list:
     by_name = {value.name: value for value in state.model.model.value_vars}
     return [by_name[name] for name in proposal.names]
+
+
+def _nearest_numbering(start: Target, end: Target) -> tuple[np.ndarray, Target]:
+    """For each old state the new one that is most like it, and the new law in the old numbers.
+
+    The edges treat all states alike, so labels can be renamed at no cost, and need cross no
+    barrier. The leap back makes the inverse choice. The logarithm favours one exact match, as of a
+    full class, over two rough ones.
+    """
+    step = start.potentials.shape[1] // _COMPARED_NODES + 1
+    old, new = (np.maximum(law.potentials[:, ::step], -1e6) for law in (start, end))
+    gaps = np.log(np.square(old[:, None] - new).mean(axis=2) + 1e-12)
+    order = best_order(gaps - _TIE * np.eye(len(gaps)))
+    return order, Target(end.sweeper, end.strengths, end.potentials[order], end.columns)
 
 
 def _ordered_runs(state: State, variables: list) -> list[np.ndarray]:
