@@ -41,7 +41,8 @@ def _join(a: int, b: int, head: np.ndarray, links: list, degree: np.ndarray, edg
 @inline
 def _edge_key(a: int, b: int) -> int:
     """A key that is unique to the pair, scrambled so that a lattice's keys do not collide."""
-    key = ((min(a, b) << 32) + max(a, b)) * 0x2545F4914F6CDD1D
+    # Unsigned, since the compiler may assume that a signed product never overflows.
+    key = np.int64(np.uint64((min(a, b) << 32) + max(a, b)) * np.uint64(0x2545F4914F6CDD1D))
     return key ^ ((key >> 32) & 0xFFFFFFFF)
 
 
