@@ -97,6 +97,28 @@ def test_chains_leap_between_two_modes_in_proportion_to_their_mass(rng):
         assert_chain_mean(draws_of(sample(600), "mu") > 0, high)
 
 
+def test_an_ordered_pair_with_an_empty_class_visits_both_placements(rng):
+    """All labels agree, so one entry is the data's mean and the other follows its prior."""
+    x, ordered = rng.normal(1, 1, 576), pm.distributions.transforms.ordered
+    with pm.Model():
+        mu = pm.Normal("mu", 0, 3, shape=2, transform=ordered, initval=[-1, 1])
+        pmhi.HiddenPotts("x", TORUS, 12.0, pm.Normal.dist(mu), observed=x)
+        draws = draws_of(sample(500, 400, compute_convergence_checks=False), "mu")
+    empty = draws.sum(axis=1) - x.mean()
+    assert_chain_mean(empty[:, None] < [-4, 0, 4], stats.norm.cdf([-4, 0, 4], 0, 3), slack=0.01)
+
+
+def test_a_set_that_shares_only_a_scale_does_not_keep_chains_from_one_numbering(rng):
+    chain, signs = pmhi.graphs.chain(100), np.repeat([-1.0, 1], 288)
+    with pm.Model():
+        mu, sigma = pm.Normal("mu", 0, 3, shape=2), pm.HalfNormal("sigma")
+        x, y = rng.normal(3 * signs), rng.normal(3 * signs[238:338])
+        pmhi.HiddenPotts("x", TORUS, 0.6, pm.Normal.dist(mu, sigma), observed=x)
+        pmhi.HiddenPotts("y", chain, 0.6, pm.Normal.dist([3, -3], sigma), observed=y)
+        idata = sample(20, 20, chains=6, compute_convergence_checks=False)
+    assert np.ptp(idata["posterior"]["mu"].mean("draw").to_numpy(), axis=0).max() < 0.5
+
+
 def test_chains_start_apart_and_share_one_numbering(rng):
     centres = rng.normal(0, 2, (5, 4))
     x = rng.normal(centres[np.arange(576) // 116])

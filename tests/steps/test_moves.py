@@ -133,6 +133,13 @@ def with_two_modes(tuning):
     ]
 
 
+def between_signs(tuning):
+    without_blocks(tuning)
+    old = tuning.proposals[-1]
+    centres, roots = np.array([[0.7, 0.0], [-0.7, 0.0]]), np.array([np.diag([0.3, 1.5])] * 2)
+    tuning.proposals = [Proposal(old.names, old.rows, centres, roots, np.array([0.5, 0.5]), 1)]
+
+
 def wrapped(owner, name, change):
     """A fault: the function's result is changed."""
     original = getattr(owner, name)
@@ -169,6 +176,12 @@ CASES = {
         Leap,
         without_blocks,
         wrapped(leap, "anneal", lambda heat: -abs(heat) - 3),
+    ),
+    "renaming leap": (
+        "table",
+        Leap,
+        between_signs,
+        wrapped(leap, "_nearest_numbering", lambda found: (found[0][::-1], found[1])),
     ),
     "exchange": ("exchange", Leap, as_tuned, (normalisers, "_log_weight", lambda *_: 0.0)),
     "auxiliary draw": ("exchange", Leap, as_tuned, (normalisers.Exchange, "draw", unswept_labels)),
@@ -228,3 +241,26 @@ def test_a_proposal_leads_back_from_the_bound_of_a_flat_likelihood(rng):
                 return time
 
     assert np.mean([escape_time(np.array([5.0])) for _ in range(200)]) < 3
+
+
+def test_a_proposal_for_an_ordered_vector_keeps_its_law(rng):
+    """Three sorted standard normals, as a first entry and two log-gaps."""
+    runs, centres = [np.arange(3)], np.array([[-1.0, 0, 0]])
+    proposal = Proposal(["mu"], [], centres, 0.6 * np.eye(3)[None], np.ones(1), 1, runs=runs)
+
+    def entries(values):
+        return np.cumsum([values[0], *np.exp(values[1:])])
+
+    def log_density(values):
+        return -(entries(values) ** 2).sum() / 2 + values[1:].sum()
+
+    found = []
+    for start in np.sort(rng.normal(size=(2000, 3))):
+        values = np.array([start[0], *np.log(np.diff(start))])
+        for _ in range(5):
+            new, hastings, _ = proposal(values, rng)
+            if np.log(rng.random()) < hastings + log_density(new) - log_density(values):
+                values = new
+        found.append(entries(values))
+    errors = np.mean(found, axis=0) - np.array([-1.5, 0, 1.5]) / np.sqrt(np.pi)
+    assert abs(errors).max() < Z * 0.75 / np.sqrt(2000)
