@@ -7,6 +7,7 @@ that draw is as good as the truth, so they are independent however much the clas
 from collections.abc import Iterator
 
 import numpy as np
+from pymc.exceptions import TruncationError
 from scipy import sparse
 from scipy.stats import rankdata
 
@@ -25,12 +26,16 @@ _SIGNIFICANT = 5.0  # standard errors: a false alarm once in three million featu
 _RUN, _MOST_RUNS = 8192, 16
 _DRAW_BUDGET = 4e6  # random numbers for replicates, about a fifth of a second
 _FEWEST_REPLICATES, _MOST_REPLICATES = 2, 16
+# How a draw fails where the density is sound: a CustomDist has no `random`, a Truncated rejects too
+# often, or NumPy refuses a parameter's type (a Binomial's float n) or its value (a huge rate).
+_CANNOT_DRAW = NotImplementedError, TruncationError, TypeError, ValueError
 
 
 def _residuals(tour: Tour, stop: Stop, states: np.ndarray) -> Iterator[tuple[np.ndarray, float]]:
     """For each observed variable, values over (label, feature) that are alike within a class.
 
-    With them comes the factor by which their own noise shrinks a correlation.
+    With them comes the factor by which their own noise shrinks a correlation. Components that
+    vary by node and cannot be drawn from give nothing.
     """
     laws, labels, data = tour.laws, tour.laws.labels, tour.laws.data
     if data and data.is_observed and data.is_alike_at_all_nodes:
@@ -49,8 +54,13 @@ def _residuals(tour: Tour, stop: Stop, states: np.ndarray) -> Iterator[tuple[np.
                 _DRAW_BUDGET / values.size / len(stop.order), _FEWEST_REPLICATES, _MOST_REPLICATES
             )
         )
-        drawn = (replicates(list(point.values()), given)[rv.name] for _ in range(count))
-        ranks = sum(np.sign(values - other.astype(float)) for other in drawn)
+        ranks = np.zeros(values.shape)
+        for _ in range(count):
+            try:
+                drawn = replicates(list(point.values()), given)
+            except _CANNOT_DRAW:
+                return
+            ranks += np.sign(values - drawn[rv.name].astype(float))
         by_label = np.full((len(states) + 1, values.size // owners.size), np.nan)
         by_label[owners.ravel()] = np.reshape(ranks, (owners.size, -1))  # one observation of each
         yield by_label[:-1], count / (count + 2)
@@ -99,17 +109,13 @@ def check_residuals(tour: Tour) -> None:
     states = np.concatenate(
         [own.draw(row) for own, (_, row) in zip(followers, stop.rows, strict=True)]
     )
-    try:
-        residuals = list(_residuals(tour, stop, states))
-    except (NotImplementedError, TypeError, ValueError):  # as for a Binomial whose n is a float
-        return  # components that cannot be drawn from go unchecked
     n_nodes, found = labels.law.n_nodes, 0.0
     runs = np.arange(n_nodes) // _RUN
     nodes = np.flatnonzero(runs % (runs[-1] // _MOST_RUNS + 1) == 0)
     used = (nodes[:, None] + n_nodes * np.arange(labels.n_rows)).ravel()
     matrices = [coupling.to_scipy()[nodes][:, nodes] for coupling in couplings]
     with np.errstate(all="ignore"):
-        for values, shrinkage in residuals:
+        for values, shrinkage in _residuals(tour, stop, states):
             scores = _scores(values[used], states[used]).reshape(len(nodes), labels.n_rows, -1)
             found = max(found, *(_correlation(scores, weights) / shrinkage for weights in matrices))
     if found >= _LEAST_CORRELATION:

@@ -90,6 +90,38 @@ def test_the_remedies_for_a_misfit_work(remedy, rng):
     answer(x, smooth) if remedy == "components" else answer(x.reshape(80, 80)[::4, ::4])
 
 
+def counts_answer(family):
+    with pm.Model():
+        rates = pm.Uniform("a") * np.arange(5.0, 25)
+        classes = [family(rates), family(rates / 2)]
+        pmhi.HiddenIsing("x", pmhi.graphs.chain(20), 0.5, classes, observed=np.ones(20))
+        return pmhi.label_probabilities(posterior_from(a=[[0.5]]), align=False)
+
+
+@pytest.mark.filterwarnings("ignore:The class .* is empty")
+@pytest.mark.parametrize(
+    "family",
+    [
+        lambda rate: pm.CustomDist.dist(rate, logp=lambda x, mu: -abs(x - mu), dtype="int64"),
+        lambda rate: pm.Truncated.dist(pm.Poisson.dist(rate / 1e6), lower=1, max_n_steps=5),
+        lambda rate: pm.Binomial.dist(pm.math.ceil(rate), 0.5),
+        lambda rate: pm.NegativeBinomial.dist(rate * 1e17, 1e-4),
+    ],
+    ids=["no random", "rejects too often", "float n", "huge rate"],
+)
+def test_components_that_cannot_be_drawn_from_still_get_answers(family):
+    np.testing.assert_allclose(counts_answer(family).sum(axis=1), 1)
+
+
+def test_the_residual_check_hides_no_error_but_that_of_a_draw(monkeypatch):
+    def broken(laws):
+        raise ValueError("not from a draw")
+
+    monkeypatch.setattr("pymc_hidden_ising.posterior.misfit.observations", broken)
+    with pytest.raises(ValueError, match="not from a draw"):
+        counts_answer(lambda rate: pm.Poisson.dist(rate / 3))
+
+
 def with_statistics(mu, **statistics):
     count = np.shape(mu)[1]
     group = {k: (("chain", "draw"), np.outer(v, np.ones(count))) for k, v in statistics.items()}
