@@ -17,7 +17,6 @@ from pymc_hidden_ising.posterior.label_sources import sources
 from pymc_hidden_ising.posterior.observations import observations
 from pymc_hidden_ising.posterior.replicates import Replicates
 from pymc_hidden_ising.posterior.tour import Stop, Tour
-from pymc_hidden_ising.results.draws import point_of
 
 # From here, the variance of a lattice patch's mean is over 1.6 times what the model takes it to be.
 _LEAST_CORRELATION = 0.15
@@ -42,22 +41,19 @@ def _residuals(tour: Tour, stop: Stop, states: np.ndarray) -> Iterator[tuple[np.
         yield data.values.reshape(len(states), -1), 1.0
         return
     # With offsets or covariates, each value is ranked among replicates of itself.
-    replicates = Replicates(labels.model, [labels], tour.rng, chained=False)
-    point = point_of(tour.posterior.isel(chain=[stop.chain], draw=[stop.draw]), replicates.inputs)
+    draw = tour.posterior.isel(chain=[stop.chain], draw=[stop.draw])
+    replicates = Replicates(labels.model, draw, [labels], tour.rng, chained=False)
     given = [labels.law.convention.values[stop.order][states].reshape(labels.shape)]
     for rv, owners, *_ in observations(laws):
         if rv is labels.observed or rv.name not in replicates.graphs:
             continue
         values = evaluate(as_tensor(labels.model.rvs_to_values[rv]))
-        count = int(
-            np.clip(
-                _DRAW_BUDGET / values.size / len(stop.order), _FEWEST_REPLICATES, _MOST_REPLICATES
-            )
-        )
+        affordable = _DRAW_BUDGET / values.size / len(stop.order)
+        count = int(np.clip(affordable, _FEWEST_REPLICATES, _MOST_REPLICATES))
         ranks = np.zeros(values.shape)
         for _ in range(count):
             try:
-                drawn = replicates(list(point.values()), given)
+                drawn = replicates(0, given)
             except _CANNOT_DRAW:
                 return
             ranks += np.sign(values - drawn[rv.name].astype(float))

@@ -20,7 +20,6 @@ from pymc_hidden_ising.results.arviz_hosts import Results, build_results, read_g
 from pymc_hidden_ising.results.draws import (
     add_to_group,
     axes_of,
-    draws_of,
     empty_draws,
     node_axes,
     posterior_of,
@@ -49,45 +48,43 @@ def _fitted(sets: list[LabelSet], idata: Results, rng: np.random.Generator) -> d
     """For each set, its labels at one draw after another."""
     streams: dict[LabelSet, Iterator[np.ndarray]] = {}
     working = build_results(read_groups(idata))
-    for labels in in_turn(sets):
+    latent = [labels for labels in sets if labels.is_latent]
+    for labels in in_turn(latent):
         laws = LabelLaws(labels, working)
         is_swept = laws.is_local and not sources(labels, rng, for_draws=True)[0].is_exact
-        tour = Tour(
-            laws, laws.posterior, rng, state_orders(laws, laws.posterior) if is_swept else None
-        )
-        if any(labels.value in (*other.data_parents, *other.prior_parents) for other in sets):
+        orders = state_orders(laws, laws.posterior) if is_swept else None
+        tour = Tour(laws, laws.posterior, rng, orders)
+        if any(labels.value in (*other.data_parents, *other.prior_parents) for other in latent):
             add_to_group(working, "posterior", drawn := drawn_labels(tour, False))
             streams[labels] = itertools.chain(*drawn[labels.labels_name].to_numpy())
         else:
             streams[labels] = label_draws(tour, False)
+    sizes = posterior_of(idata).sizes
+    for labels in (labels for labels in sets if not labels.is_latent):
+        observed = labels.law.convention.values[labels.known()].reshape(labels.shape)
+        streams[labels] = itertools.repeat(observed, sizes["chain"] * sizes["draw"])
     return streams
 
 
 def _left_out(left: LeftOut, rng: np.random.Generator, show: bool) -> dict[str, xr.DataArray]:
     """Each observation gets a state of its own, even where several share a label."""
     labels, posterior = left.laws.labels, left.laws.posterior
-    model, replicates = labels.model, Replicates(labels.model, left.sets, rng, chained=False)
-    rows = draws_of(posterior, replicates.inputs)
-    results = {
-        own.rv.name: _room(posterior, model, own.rv.name, own.rv.dtype) for own in left.observations
-    }
-    # Over (set, state): the label of each set in each of their joint states.
-    values = np.array([*itertools.product(*(s.law.convention.values for s in left.sets[::-1]))]).T[
-        ::-1
-    ]
+    replicates = Replicates(labels.model, posterior, left.sets, rng, chained=False)
+    rvs = [own.rv for own in left.observations]
+    results = {rv.name: _room(posterior, labels.model, rv.name, rv.dtype) for rv in rvs}
+    joint = itertools.product(*(own.law.convention.values for own in left.sets[::-1]))
+    values = np.array(list(joint)).T[::-1]  # over (set, state): its label in each joint state
     arrays = [result.to_numpy().reshape(-1, *result.shape[2:]) for result in results.values()]
     for draw, found in enumerate(left.weights(rng, show)):
-        point = [row[draw, ...] for row in rows]
         for own, array, (weights, _) in zip(left.observations, arrays, found, strict=True):
-            states = (
-                (weights + rng.gumbel(size=weights.shape)).argmax(axis=0).reshape(own.owners.shape)
-            )
+            noisy = weights + rng.gumbel(size=weights.shape)
+            states = noisy.argmax(axis=0).reshape(own.owners.shape)
             if own.rv is labels.observed:
                 array[draw] = values[0, states]
             elif own.rv not in labels.readers:
-                array[draw] = replicates(point, [values[0, states]])[own.rv.name]
+                array[draw] = replicates(draw, [values[0, states]])[own.rv.name]
             for state in np.unique(states) if own.rv in labels.readers else ():
-                drawn = replicates(point, [np.full(labels.shape, v) for v in values[:, state]])
+                drawn = replicates(draw, [np.full(labels.shape, v) for v in values[:, state]])
                 array[draw, ...][states == state] = drawn[own.rv.name][states == state]
             _complete(own.rv.name, array[draw])
     return results
@@ -123,22 +120,14 @@ def sample_predictive(
         for left in left_out(sets, idata):
             results = _left_out(left, rng, progressbar) | results
     else:
-        streams = (
-            _fitted([s for s in sets if s.is_latent], idata, rng) if labels == "fitted" else {}
-        )
-        for own in (s for s in sets if labels == "fitted" and not s.is_latent):
-            observed = own.law.convention.values[own.known()].reshape(own.shape)
-            streams[own] = itertools.repeat(
-                observed, posterior.sizes["chain"] * posterior.sizes["draw"]
-            )
-        replicates = Replicates(model, list(streams), rng)
+        streams = _fitted(sets, idata, rng) if labels == "fitted" else {}
+        replicates = Replicates(model, posterior, list(streams), rng)
         results = {k: _room(posterior, model, k, g.dtype) for k, g in replicates.graphs.items()}
         arrays = {name: result.to_numpy() for name, result in results.items()}
-        rows = draws_of(posterior, replicates.inputs)
         indices = list(np.ndindex(posterior.sizes["chain"], posterior.sizes["draw"]))
         with progress_bar("Predictive draws", len(indices), progressbar) as advance:
             for draw, (index, *given) in enumerate(zip(indices, *streams.values(), strict=True)):
-                for name, value in replicates([row[draw, ...] for row in rows], given).items():
+                for name, value in replicates(draw, given).items():
                     arrays[name][index] = _complete(name, value)
                 advance()
     if not results:

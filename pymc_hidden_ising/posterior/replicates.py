@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import pytensor.tensor as pt
+import xarray as xr
 
 from pymc_hidden_ising.distributions.graph_tools import (
     Model,
@@ -13,6 +14,7 @@ from pymc_hidden_ising.distributions.graph_tools import (
     substitute,
     values_behind,
 )
+from pymc_hidden_ising.results.draws import draws_of
 from pymc_hidden_ising.structure.label_sets import LabelSet, label_sets, reads
 
 
@@ -26,9 +28,8 @@ def _graphs(model: Model, wholes: dict[Tensor, Tensor], chained: bool) -> dict[s
         return substitute(outputs, {rv: model.rvs_to_values[rv] for rv in model.basic_RVs} | drawn)
 
     def copy(rv: Tensor) -> Tensor:
-        return rv.owner.clone_with_new_inputs(again(rv.owner.inputs), strict=False).outputs[
-            rv.index
-        ]
+        node = rv.owner.clone_with_new_inputs(again(rv.owner.inputs), strict=False)
+        return node.outputs[rv.index]
 
     # A model names its variables in an order in which each comes after those that it reads.
     for name, rv in ((k, v) for k, v in model.named_vars.items() if v in model.basic_RVs):
@@ -55,7 +56,7 @@ def _graphs(model: Model, wholes: dict[Tensor, Tensor], chained: bool) -> dict[s
 
 
 class Replicates:
-    """A function of a draw of `inputs`, and of the labels of the `given` sets.
+    """A function of a draw's position, with the chains end to end, and of the labels of `given`.
 
     If `chained`, the other sets get new labels, and each variable reads the replicates of those
     before it. If not, all else stays as it is in the draw and in the data.
@@ -64,17 +65,20 @@ class Replicates:
     def __init__(
         self,
         model: Model,
+        posterior: xr.Dataset,
         given: Sequence[LabelSet],
         rng: np.random.Generator,
         chained: bool = True,
     ) -> None:
         wholes = {labels.labels: pt.tensor(dtype="int8", shape=labels.shape) for labels in given}
         self.graphs = _graphs(model, wholes, chained)
-        self.inputs = values_behind(model, self.graphs.values())
-        inputs, seed = [*self.inputs, *wholes.values()], int(rng.integers(2**30))
+        values = values_behind(model, self.graphs.values())
+        self._draws = draws_of(posterior, values)
+        inputs, seed = [*values, *wholes.values()], int(rng.integers(2**30))
         # NumPy draws as quickly as compiled code would, and needs no compiling.
         self._function = numpy_function(inputs, list(self.graphs.values()), random_seed=seed)
 
-    def __call__(self, point: Sequence[np.ndarray], labels: Sequence[np.ndarray]) -> dict:
+    def __call__(self, draw: int, labels: Sequence[np.ndarray]) -> dict:
+        point = (values[draw, ...] for values in self._draws)
         found = self._function(*point, *(own.astype(np.int8, copy=False) for own in labels))
         return dict(zip(self.graphs, found, strict=True))
