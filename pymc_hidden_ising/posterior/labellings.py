@@ -13,8 +13,8 @@ from pymc_hidden_ising.planning.label_draws import best_labels
 from pymc_hidden_ising.posterior.chain_checks import check_chains
 from pymc_hidden_ising.posterior.label_laws import LabelLaws, model_of_draws, one_set
 from pymc_hidden_ising.posterior.label_switching import state_orders
-from pymc_hidden_ising.posterior.marginals import chain_marginals
 from pymc_hidden_ising.posterior.misfit import check_residuals
+from pymc_hidden_ising.posterior.probabilities import chain_marginals
 from pymc_hidden_ising.posterior.tour import Tour
 from pymc_hidden_ising.results.arviz_hosts import Results, build_results, read_groups
 from pymc_hidden_ising.results.draws import (
@@ -131,17 +131,14 @@ def most_probable_labels(
         for total, row in zip(totals, rows, strict=True):
             total[:] = total[0] + row.strengths, total[1] + row.potentials[order]
     starts = marginals.mean(axis=0).argmax(axis=0).astype(np.int8).reshape(labels.n_rows, -1)
-    graph, found = labels.law.graph, []
+    graph, count, found = labels.law.graph, len(orders), []
     for (strengths, potentials), row, start in zip(totals, rows, starts, strict=True):
-        target = graph.target(
-            strengths / len(orders), np.divide(potentials, len(orders)), row.columns
-        )
+        target = graph.target(strengths / count, np.divide(potentials, count), row.columns)
         found.append(best_labels(graph, target, start))
     states, are_exact = zip(*found, strict=True)
     if not all(are_exact):
         logger.warning(f"{labels.name}: on this graph, the labelling found is a local optimum.")
-    result = pd.Series(
-        labels.law.convention.values[np.concatenate(states)], node_index(labels), name="state"
-    )
+    values = labels.law.convention.values[np.concatenate(states)]
+    result = pd.Series(values, node_index(labels), name="state")
     result.attrs["exact"] = all(are_exact)
     return result

@@ -9,10 +9,31 @@ from pymc_hidden_ising._base.checks import Seed, as_finite, check_probability
 from pymc_hidden_ising.distributions.graph_tools import Model
 from pymc_hidden_ising.posterior.chain_checks import best_chain, chain_scores, check_chains, matched
 from pymc_hidden_ising.posterior.label_laws import LabelLaws, one_set
-from pymc_hidden_ising.posterior.marginals import chain_marginals
+from pymc_hidden_ising.posterior.label_sources import effort
+from pymc_hidden_ising.posterior.label_switching import state_orders
 from pymc_hidden_ising.posterior.misfit import check_residuals
+from pymc_hidden_ising.posterior.tour import Tour
 from pymc_hidden_ising.results.arviz_hosts import Results
-from pymc_hidden_ising.results.draws import node_index
+from pymc_hidden_ising.results.draws import node_index, thinned
+
+
+def chain_marginals(
+    laws: LabelLaws, align: bool, rng: np.random.Generator, progressbar: bool
+) -> tuple[np.ndarray, Tour]:
+    """Each chain's probabilities, of shape (chains, K, rows · n), and the tour that gave them."""
+    labels = laws.labels
+    count, n_sweeps = effort(labels, laws.posterior.sizes["draw"])
+    posterior = thinned(laws.posterior, count) if laws.is_local else laws.posterior
+    tour = Tour(laws, posterior, rng, state_orders(laws, posterior) if align else None)
+    if not laws.is_local:
+        return laws.stored_shares(tour.orders), tour
+    n_chains = posterior.sizes["chain"]
+    totals = np.zeros((n_chains, laws.states.count, labels.n_rows, labels.law.n_nodes))
+    for stop in tour.stops("Label probabilities", progressbar):
+        for index, (source, row) in enumerate(stop.rows):
+            totals[stop.chain, :, index] += source.marginals(row, n_sweeps)
+    totals /= totals.sum(axis=1, keepdims=True)
+    return totals.reshape(*totals.shape[:2], -1), tour
 
 
 def label_probabilities(
