@@ -65,10 +65,10 @@ def _renumbered(
             changes[name] = _relabelled(posterior[name], of_labels, labels.law.convention.is_ising)
     for name in (d.name for d in model.deterministics if d.name in set(posterior) - set(changes)):
         graphs = model.replace_rvs_by_values([as_tensor(model[name])])
-        read = {value.name for value in values_behind(model, graphs)}
-        if read & set(changes) and read <= set(posterior):
-            inputs, size = values_behind(model, graphs), posterior[name][0, 0].size
-            chunks = evaluate_chunks(_assigned(posterior, changes), inputs, graphs, max(size, 1))
+        inputs = values_behind(model, graphs)
+        if (read := {value.name for value in inputs}) & set(changes) and read <= set(posterior):
+            size = max(posterior[name][0, 0].size, 1)
+            chunks = evaluate_chunks(_assigned(posterior, changes), inputs, graphs, size)
             changes[name] = np.concatenate([chunk[0] for chunk in chunks])
     return changes
 

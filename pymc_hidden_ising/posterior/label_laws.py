@@ -19,7 +19,7 @@ from pymc_hidden_ising.distributions.pymc_internals import without_transforms
 from pymc_hidden_ising.distributions.registration import is_label_variable
 from pymc_hidden_ising.posterior.state_traits import States
 from pymc_hidden_ising.results.arviz_hosts import Results, read_groups
-from pymc_hidden_ising.results.draws import evaluate_draws, posterior_of, variable_of
+from pymc_hidden_ising.results.draws import evaluate_draws, point_of, posterior_of, variable_of
 from pymc_hidden_ising.structure.conditional import Conditional, Row
 from pymc_hidden_ising.structure.hidden_data import HiddenData
 from pymc_hidden_ising.structure.label_sets import LabelSet, latent_sets
@@ -53,15 +53,6 @@ def changed_data(model: Model, idata: Results) -> str | None:
     return None
 
 
-def _check_same_data(model: Model, idata: Results, name: str) -> None:
-    if key := changed_data(model, idata):
-        raise ValueError(
-            f"{key!r} is not what it was in the fit, and the stored labels {name!r} belong to "
-            "the old data. They cannot be drawn again here, because the model has terms that "
-            "read several labels at once. Run pm.sample() on the new data."
-        )
-
-
 class LabelLaws:
     """Streams a set's laws one draw at a time, so memory does not grow with the draws."""
 
@@ -81,21 +72,24 @@ class LabelLaws:
         self.known = np.full(labels.free_mask.size, -1, np.int8) if known is None else known.ravel()
         #: Whether the potentials say all there is. If not, only the stored labels do.
         self.is_local = not is_hidden and self.conditional.remainder is None
-        needed = values_behind(model, self.conditional.outputs) + [labels.value] * (
-            not self.is_local
-        )
-        for value in needed:
-            if is_label_variable(model.values_to_rvs[value]):
-                _check_same_data(model, idata, value.name)
+        needed = values_behind(model, self.conditional.outputs)
+        needed += [] if self.is_local else [labels.value]
+        stored = [value.name for value in needed if is_label_variable(model.values_to_rvs[value])]
+        if stored and (key := changed_data(model, idata)):
+            raise ValueError(
+                f"{key!r} is not what it was in the fit, and the stored labels {stored[0]!r} "
+                "belong to the old data. They cannot be drawn again here, because the model has "
+                "terms that read several labels at once. Run pm.sample() on the new data."
+            )
 
     def _first_point(self) -> Point:
-        labels, point = self.labels, {}
-        for value in values_behind(labels.model, self.terms):
-            if labels.value is not None and value is labels.value:
-                shape = labels.shape if labels.variable is labels.labels else labels.free_mask.sum()
-                point[value.name] = np.ones(shape, value.dtype)
-            else:
-                point[value.name] = variable_of(self.posterior, value.name)[0, 0].to_numpy()
+        """The first draw, with made-up labels, which need not have been stored."""
+        labels, own = self.labels, self.labels.value
+        values = values_behind(labels.model, self.terms)
+        point = point_of(self.posterior, [value for value in values if value is not own])
+        if own is not None:
+            shape = labels.shape if labels.variable is labels.labels else labels.free_mask.sum()
+            point[own.name] = np.ones(shape, own.dtype)
         return point
 
     def at(self, posterior: xr.Dataset, *extra: Tensor) -> Iterator[tuple[list[Row], list]]:
@@ -104,9 +98,7 @@ class LabelLaws:
         size = math.prod(labels.shape) * math.prod(data.own_shape if data else ())
         if data and data.distinct is not None:
             size = data.distinct.get_value(borrow=True).size
-        size = labels.law.n_states * max(
-            size, len(labels.prior_parents) and math.prod(labels.shape)
-        )
+        size = labels.law.n_states * max(size, labels.free_mask.size if labels.prior_parents else 0)
         inputs = values_behind(labels.model, outputs)
         for values in map(iter, evaluate_draws(posterior, inputs, outputs, size)):
             yield self.conditional.rows(values), list(values)

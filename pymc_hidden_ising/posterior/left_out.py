@@ -16,7 +16,7 @@ from pymc_hidden_ising.posterior.label_laws import LabelLaws
 from pymc_hidden_ising.posterior.observations import observations, of_reader
 from pymc_hidden_ising.posterior.tour import Tour
 from pymc_hidden_ising.results.arviz_hosts import Results
-from pymc_hidden_ising.structure.label_sets import LabelSet, latent_sets
+from pymc_hidden_ising.structure.label_sets import LabelSet, label_sets
 from pymc_hidden_ising.structure.locality import in_each_state
 
 _BUDGET = 2e10  # nanoseconds of sweeps
@@ -57,9 +57,8 @@ def _given_neighbours(laws: LabelLaws, *extra: Tensor) -> Iterator[np.ndarray]:
         if draw < len(stored):
             states = np.reshape(stored[draw], (len(rows), -1))
             pulls = [np.stack([u.neighbour_scores(z.copy()) for u in units], -1) for z in states]
-        yield sum(
-            values, _joined(r.prior + p @ r.strengths for r, p in zip(rows, pulls, strict=True))
-        )
+        priors = (row.prior + pull @ row.strengths for row, pull in zip(rows, pulls, strict=True))
+        yield sum(values, _joined(priors))
 
 
 class LeftOut:
@@ -78,15 +77,11 @@ class LeftOut:
                 "refitting."
             )
         self.observations = observations(laws)
-        others = (
-            [s for s in latent_sets(labels.model) if s.variable is s.labels]
-            if labels.readers
-            else []
-        )
         self._partners = [
             partner
-            for other in others
-            if other.labels is not labels.labels and {*other.readers} & {*labels.readers}
+            for other in label_sets(labels.model)
+            if other.variable is other.labels and other.labels is not labels.labels
+            if {*other.readers} & {*labels.readers}
             if self._goes_with(partner := LabelLaws(other, laws.idata))
         ]
         self.sets = [labels, *(partner.labels for partner in self._partners)]
@@ -120,18 +115,13 @@ class LeftOut:
         priors = []
         for partner, other in zip(self._partners, self.sets[1:], strict=True):
             values, n_states = other.law.convention.values, n_states * other.law.n_states
-            graphs = [
-                (
-                    owners,
-                    in_each_state(graph, other.value, values, other.shape).reshape((n_states, -1)),
-                )
-                for owners, graph in graphs
-            ]
+            for index, (owners, graph) in enumerate(graphs):
+                joint = in_each_state(graph, other.value, values, other.shape)
+                graphs[index] = owners, joint.reshape((n_states, -1))
             fixed = [(owners, np.tile(own, (len(values), 1))) for owners, own in fixed]
             apart = [rv for rv in other.readers if rv not in labels.readers]
-            priors.append(
-                _given_neighbours(partner, *[partner.local_potentials(apart)] if apart else [])
-            )
+            said_apart = [partner.local_potentials(apart)] if apart else []
+            priors.append(_given_neighbours(partner, *said_apart))
 
         tour, sizes = Tour(laws, laws.posterior, rng), laws.posterior.sizes
         cost = sizes["chain"] * sizes["draw"] * labels.n_rows * costs.sweep_cost(labels.law.graph)
@@ -141,12 +131,9 @@ class LeftOut:
             rows = [(row, *source.cavity(row, n_sweeps)) for source, row in stop.rows]
             tour.watch(stop, _joined(marginals for *_, marginals in rows))
             rests = _joined(cavity + row.prior for row, cavity, _ in rows)
-            if (
-                not graphs and not fixed
-            ):  # one observation at each node, which is all its likelihood
-                yield [
-                    (rests, _joined(row.by_node(labels.law.n_nodes).likelihood for row, *_ in rows))
-                ]
+            if not graphs and not fixed:  # each node's one observation is all its likelihood
+                own = _joined(row.by_node(labels.law.n_nodes).likelihood for row, *_ in rows)
+                yield [(rests, own)]
                 continue
             for prior in priors:
                 rests = (next(prior)[:, None] + rests).reshape(-1, len(every))

@@ -1,6 +1,5 @@
 """The observed variables that bear on a set of labels, and the label that each entry reads."""
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,24 +22,23 @@ class Observations(NamedTuple):
     graph: Tensor | None = None  # a reader's log-densities, over (state, observation)
 
 
-def _with_all_labels(labels: LabelSet, graphs: Sequence[Tensor], whole: Tensor) -> list[Tensor]:
-    """Graphs of the set's value variables, as functions of all its labels, observed ones too."""
+def _with_all_labels(labels: LabelSet, graph: Tensor, whole: Tensor) -> Tensor:
+    """A graph of the set's value variables, as a function of all its labels, observed ones too."""
     assert labels.value is not None
     parts = {labels.value: whole}
     if labels.observed is not None:
         observed = labels.model.rvs_to_values[labels.observed]
         parts = {labels.value: whole[labels.free_mask], observed: whole[~labels.free_mask]}
-    return substitute(
-        graphs, {v: v.type.filter_variable(p.astype(v.dtype)) for v, p in parts.items()}
-    )
+    typed = {v: v.type.filter_variable(part.astype(v.dtype)) for v, part in parts.items()}
+    return substitute([graph], typed)[0]
 
 
 def of_reader(laws: LabelLaws, rv: Tensor) -> Observations:
     """Trailing axes whose elements share one label make up one observation."""
     labels = laws.labels
     whole = pt.tensor("all labels", dtype=labels.labels.dtype, shape=labels.shape)
-    terms = _with_all_labels(labels, [laws.terms[labels.readers.index(rv)]], whole)
-    term = checks_as_terms(terms, keep=False)[0]
+    term = _with_all_labels(labels, laws.terms[labels.readers.index(rv)], whole)
+    term = checks_as_terms([term], keep=False)[0]
     point = laws.point | {whole.name: np.ones(labels.shape, whole.dtype)}
     owners = Ownership([term], whole, point).of(term)
     if owners is None:
