@@ -77,9 +77,8 @@ def _bound(group: xr.Dataset, name: str, truth: np.ndarray | None) -> np.ndarray
             float(fit.get(f"{name}_{key}", np.nan)) for key in ("n", "sigma", "effective_beta")
         )
         if not np.isnan(beta):
-            return sigma * np.sqrt(
-                np.diag(limiting_covariance(theta / sigma, beta, "mean_field")) / n
-            )
+            covariance = limiting_covariance(theta / sigma, beta, "mean_field")
+            return sigma * np.sqrt(np.diag(covariance) / n)
     return np.ravel(fits[0][f"{name}_se"]) if efficient.any() else np.full(theta.size, np.nan)
 
 
@@ -90,10 +89,8 @@ def compare(
     import arviz as az
 
     chosen = az.rcParams["stats.ci_prob"] if ci_prob is None else ci_prob
-    ci_prob, draws = (
-        check_probability(chosen, "ci_prob"),
-        variable_of(posterior_of(idata), var_name),
-    )
+    ci_prob = check_probability(chosen, "ci_prob")
+    draws = variable_of(posterior_of(idata), var_name)
     group, size = _as_group(estimates, draws), draws[0, 0].size
     if truth is not None:
         truth = as_finite(truth, "truth").reshape(-1)

@@ -115,10 +115,8 @@ def plot_labels(
     import matplotlib as mpl
     import matplotlib.pyplot as plt
 
-    shown, layout = (
-        what_to_show(probabilities, state, uncertainty, names),
-        as_layout(layout, positions),
-    )
+    shown = what_to_show(probabilities, state, uncertainty, names)
+    layout = as_layout(layout, positions)
     scale = mpl.cm.ScalarMappable(mpl.colors.Normalize(*shown.limits), shown.cmap)
     style = {"cmap": scale.cmap, "norm": scale.norm}
     if background is not None:

@@ -1,7 +1,8 @@
 """Simulation studies of the estimators against their limits."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -19,13 +20,69 @@ from pymc_hidden_ising._base.checks import (
 )
 from pymc_hidden_ising._base.messages import progress_bar, warn
 from pymc_hidden_ising.estimators.beta_check import scale_problems
-from pymc_hidden_ising.estimators.point import METHODS, mean_field_beta, resolve_method, warn_of
+from pymc_hidden_ising.estimators.point import (
+    METHODS,
+    fit,
+    mean_field_beta,
+    resolve_method,
+    warn_of,
+)
+from pymc_hidden_ising.estimators.posterior_mean import summarise_posterior
+from pymc_hidden_ising.estimators.sample import Sample
+from pymc_hidden_ising.estimators.simulation import simulations
 from pymc_hidden_ising.graphs.coupling import Coupling, check_coupling
-from pymc_hidden_ising.reporting.replicates import Design, Method, run_batch
 from pymc_hidden_ising.theory import limiting_covariance, pairs_covariance
 
 MAX_RESULTS = 10**8
 _DIMS = ("beta", "estimator", "coordinate")
+
+Method = str | Callable[[np.ndarray, Coupling, float], Any]
+
+
+@dataclass(frozen=True)
+class Design:
+    """All that a worker needs to run a batch of replicates."""
+
+    coupling: Coupling
+    theta: np.ndarray
+    sigma: float
+    methods: dict[str, Method]
+    ci_prob: float
+
+    def fit(self, method: Method, x: np.ndarray, sample: Sample, beta: float, seed: int) -> Any:
+        if callable(method):
+            return method(x.copy(), self.coupling, beta)
+        if method == "posterior":
+            return summarise_posterior(sample, self.coupling, beta, np.random.default_rng(seed))
+        return fit(sample, self.coupling, beta, method, check=False)
+
+    def score(self, result: Any) -> tuple[np.ndarray, Any]:
+        """The error and the coverage, against whichever of ±theta is nearer."""
+        estimate = np.asarray(getattr(result, "theta", result), float).reshape(self.theta.size)
+        if not (getattr(result, "converged", True) and np.isfinite(estimate).all()):
+            raise ArithmeticError("the fit did not converge")
+        truth = self.theta.reshape(-1)
+        sign = -1 if estimate @ truth < 0 else 1
+        if not hasattr(result, "conf_int"):
+            return sign * estimate - truth, np.nan
+        lower, upper = np.reshape(result.conf_int(self.ci_prob), (-1, 2)).T
+        return sign * estimate - truth, (lower <= sign * truth) & (sign * truth <= upper)
+
+    def run_batch(self, beta: float, size: int, seed: np.random.SeedSequence) -> tuple:
+        """Errors and coverage over (method, replicate, coordinate), or NaN; and the failures."""
+        rng = np.random.default_rng(seed)
+        errors, covered = np.full((2, len(self.methods), size, self.theta.size), np.nan)
+        failures = []
+        data_sets = simulations(self.coupling, beta, self.theta, self.sigma, rng, size)
+        for replicate, (x, _) in enumerate(data_sets):
+            sample, fit_seed = Sample.of(x, self.sigma), int(rng.integers(2**63))
+            for row, (name, method) in enumerate(self.methods.items()):
+                try:
+                    result = self.score(self.fit(method, x, sample, beta, fit_seed))
+                    errors[row, replicate], covered[row, replicate] = result
+                except Exception as error:  # one bad fit must not end the study; it is counted
+                    failures.append(f"{name}: {type(error).__name__}: {error}")
+        return errors, covered, failures
 
 
 def _named_methods(methods: Any, coupling: Coupling) -> dict[str, Method]:
@@ -50,9 +107,8 @@ def _limit(design: Design, method: Method, beta: float) -> np.ndarray:
         if method == "iid" or beta == 0:
             return limiting_covariance(theta, 0.0, "iid")
         if (effective := mean_field_beta(coupling, beta)) is not None:
-            return limiting_covariance(
-                theta, effective, "mean_field" if method == "mle" else method
-            )
+            estimator = "mean_field" if method == "mle" else method
+            return limiting_covariance(theta, effective, estimator)
         is_even = np.isclose(coupling.mean_row_sum, coupling.max_row_sum)
         if is_even and 2 * coupling.n_edges == len(coupling):
             return pairs_covariance(theta, beta * coupling.max_row_sum)
@@ -133,7 +189,7 @@ def efficiency_study(
     run = map if executor is None else executor.map
     outcomes = []
     with progress_bar("Efficiency study", len(jobs), progressbar) as advance:
-        for outcome in run(run_batch, [design] * len(jobs), *zip(*jobs, strict=True)):
+        for outcome in run(design.run_batch, *zip(*jobs, strict=True)):
             outcomes.append(outcome)
             advance()
 
