@@ -77,12 +77,6 @@ def _log_partition(op: LogPartition, node: Apply, **_: Any) -> tuple[Callable, i
             report(status)
 
     @numba_njit
-    def ignore(status: int) -> None:
-        pass
-
-    warn = warn_in_python if may_not_converge else ignore
-
-    @numba_njit
     def log_partition(
         integers: Any, reals: Any, _totals: Any, strengths: Any, potentials: Any
     ) -> Any:
@@ -94,8 +88,8 @@ def _log_partition(op: LogPartition, node: Apply, **_: Any) -> tuple[Callable, i
         status = call((integers, reals, given[0], given[1], marginals, scalars))
         if status == OUT_OF_MEMORY:
             raise MemoryError(NO_MEMORY)
-        if status == NOT_CONVERGED:
-            warn(status)
+        if may_not_converge and status == NOT_CONVERGED:  # Numba drops this for other solvers
+            warn_in_python(status)
         return np.asarray(scalars[0]), marginals, scalars[1:]
 
     return log_partition, _version()
