@@ -68,15 +68,11 @@ class HiddenIsing(_Hidden):
 
     Parameters
     ----------
-    name : str
-    coupling : Coupling, or a list of them on the same nodes
-    beta : float or tensor
-        Non-negative; may be random. For a list of couplings, its last axis runs over them.
+    name, coupling, beta, field
+        As for `Ising`. Beta and the field may be random.
     comp_dists : list of two distributions, or one whose last batch axis is the state
         `[minus, plus]`, made with `.dist()`. Their parameters broadcast against the data, so they
         may vary by node.
-    field : float, array or tensor
-        A scalar or shape (n,); may be random.
     labels : array, Series or dict, optional
         The labels that are known: by node id, or for every node with NaN for the rest. They are
         data: the density is that of x and these labels together, and forward draws ignore them.
