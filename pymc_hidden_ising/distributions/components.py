@@ -76,9 +76,8 @@ def _can_be_rebuilt(component: Tensor) -> bool:
     node = component.owner
     if isinstance(node.op, RandomVariable):
         return True
-    if "[size]" not in (getattr(node.op, "extended_signature", None) or "") or not hasattr(
-        node.op, "rv_op"
-    ):
+    signature = getattr(node.op, "extended_signature", None) or ""
+    if "[size]" not in signature or not hasattr(node.op, "rv_op"):
         return False
     pairs = zip(node.op.dist_params(node), node.op.ndims_params, strict=True)
     shapes = [p for p, core_ndim in pairs if core_ndim and not p.dtype.startswith("float")]
@@ -179,9 +178,8 @@ def _in_state(variable: Tensor, state: int, core_ndim: int) -> Tensor:
 def parameters_of(component: Tensor) -> list[Tensor]:
     """A distribution's numeric inputs, with those of any distributions that it is built from."""
     node, found = component.owner, []
-    has_signature = isinstance(node.op, RandomVariable) or getattr(
-        node.op, "extended_signature", None
-    )
+    signature = getattr(node.op, "extended_signature", None)
+    has_signature = isinstance(node.op, RandomVariable) or signature
     for value in node.op.dist_params(node) if has_signature else node.inputs:
         if _is_distribution(value) and not value.name:
             found += parameters_of(value)

@@ -10,7 +10,7 @@ from pymc.distributions.distribution import support_point
 from pymc.logprob.utils import CheckParameterValue
 from pytensor import scalar
 from pytensor.graph.basic import Constant
-from pytensor.graph.traversal import ancestors, toposort
+from pytensor.graph.traversal import toposort
 
 from pymc_hidden_ising.distributions.components import like, logp_of, stacked_parameters
 from pymc_hidden_ising.distributions.graph_tools import Tensor, evaluate, kind_of, substitute
@@ -74,12 +74,10 @@ def _with_shared_solves(logp: Tensor, stop: Sequence[Tensor]) -> Tensor:
         inverse = pt.linalg.solve_triangular(
             matrix, pt.eye(matrix.shape[-1]), lower=core_op.lower, b_ndim=2
         ).mT
-        difference = isinstance(
-            getattr(getattr(vectors.owner, "op", None), "scalar_op", None), scalar.Sub
-        )
+        operation = getattr(getattr(vectors.owner, "op", None), "scalar_op", None)
         if not is_shared:
             solved = vectors @ inverse
-        elif difference:  # the data are then whitened once, and not once for each state
+        elif isinstance(operation, scalar.Sub):  # whiten the data once, not once for each state
             solved = pt.sub(*(_times(part, inverse) for part in vectors.owner.inputs))
         else:
             solved = _times(vectors, inverse)
@@ -108,8 +106,7 @@ def with_all_checks(result: Tensor, densities: Tensor) -> Tensor:
     PyMC turns a failed check into -inf for that component alone, which would rule out one state
     and leave the likelihood finite.
     """
-    nodes = dict.fromkeys(variable.owner for variable in ancestors([densities]) if variable.owner)
-    checks = [node for node in nodes if isinstance(node.op, CheckParameterValue)]
+    checks = [node for node in toposort([densities]) if isinstance(node.op, CheckParameterValue)]
     conditions = [
         c for node in checks for c in node.inputs[1:] if not isinstance(c, Constant) or not c.data
     ]

@@ -101,9 +101,8 @@ def labels_rv(
 ) -> Tensor:
     keep_missing_as_nan([beta, field])
     op = (IsingRV if law.convention.is_ising else PottsRV)(law, dtype=dtype)
-    return op.make_node(
-        pytensor.shared(np.random.default_rng()), size, beta, field
-    ).default_output()
+    rng = pytensor.shared(np.random.default_rng())
+    return op.make_node(rng, size, beta, field).default_output()
 
 
 def is_zero(field: Tensor) -> bool:

@@ -13,7 +13,7 @@ from pymc.sampling.mcmc import assign_step_methods, sample
 from pymc.step_methods.compound import BlockedStep
 from pymc.util import get_random_generator
 from pytensor.graph.op import Op
-from pytensor.graph.traversal import ancestors
+from pytensor.graph.traversal import toposort
 from pytensor.tensor import TensorVariable
 
 from pymc_hidden_ising.distributions.wide_ops import Refused
@@ -54,9 +54,7 @@ def refuse_densities_after_sampling() -> None:
             continue
         model = pm.modelcontext(call["model"])
         for rv in getattr(model, kind) if asked is True else [model[name] for name in asked]:
-            if any(
-                v.owner and isinstance(v.owner.op, Refused) for v in ancestors([model.logp(rv)])
-            ):
+            if any(isinstance(node.op, Refused) for node in toposort([model.logp(rv)])):
                 raise ValueError(
                     f"idata_kwargs asks for the {option} of {rv.name!r}, which needs a sum over "
                     "labels that this model leaves to sampling. Drop that option, or give it a "

@@ -179,7 +179,7 @@ class Blocks(ClassTable):
         self._length = max(2, len(data.values) // (_BLOCKS_PER_STATE * self.n_states))
         self._states, self._nodes = _shared((None,), "int64"), _shared((None, None), "int64")
         self._points, self.weights = _shared((None, None, *data.own_shape)), _shared((None, None))
-        self.densities = data.at_blocks(self._points, self._states, self._nodes, data.is_incomplete)
+        self.densities = data.at_blocks(self._points, self._states, self._nodes)
         self.size = data.values.size
 
     def update(self, states: np.ndarray) -> None:

@@ -80,9 +80,7 @@ class Conditional:
                 local = whole[:, np.flatnonzero(labels.free_mask)].set(local)
             graphs.append(local.reshape((law.n_states, labels.n_rows, -1)).transpose(1, 0, 2))
         # The likelihood may read other labels through shared variables, so it is never fixed.
-        self._varies = [kind_of(graph) == "random" for graph in graphs[:2]] + [True] * len(
-            graphs[2:]
-        )
+        self._varies = [i >= 2 or kind_of(graph) == "random" for i, graph in enumerate(graphs)]
         self.outputs = [graph for graph, varies in zip(graphs, self._varies, strict=True) if varies]
         self._read_fixed = numpy_function([], [g for g in graphs if g not in self.outputs])
         self.refresh()

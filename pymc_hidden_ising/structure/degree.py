@@ -14,22 +14,19 @@ from pymc_hidden_ising.distributions.pytensor_internals import MOVERS, SHAPES, o
 
 def _degree(node: Apply, degrees: list[float]) -> float:
     """An Op that is not understood gives infinity, which is always safe."""
-    kind, operation = op_name(node.op), getattr(node.op, "scalar_op", None)
+    kind = op_name(node.op)
+    operation = getattr(node.op, "scalar_op", None) if kind == "Elemwise" else None
     if kind in SHAPES:
         return 0
     if kind in MOVERS or kind == "Sum" or isinstance(node.op, CheckParameterValue):
         return math.inf if any(degrees[1:]) else degrees[0]
-    if kind == "Dot":
-        return sum(degrees)
-    if kind != "Elemwise":
-        return math.inf
     if isinstance(operation, scalar.Add | scalar.Sub | scalar.Neg | scalar.Identity):
         return max(degrees)
     if isinstance(operation, scalar.Second):
         return degrees[1]
     if isinstance(operation, scalar.Cast) and node.outputs[0].dtype == "float64":
         return degrees[0]
-    if isinstance(operation, scalar.Mul):
+    if kind == "Dot" or isinstance(operation, scalar.Mul):
         return sum(degrees)
     if isinstance(operation, scalar.TrueDiv) and not degrees[1]:
         return degrees[0]

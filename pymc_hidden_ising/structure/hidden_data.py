@@ -119,19 +119,18 @@ class HiddenData:
             found = pt.repeat(found, len(self.components), axis=0)
         return with_all_checks(found, found)
 
-    def at_blocks(self, points: Tensor, states: Tensor, nodes: Tensor, incomplete: bool) -> Tensor:
+    def at_blocks(self, points: Tensor, states: Tensor, nodes: Tensor) -> Tensor:
         """Log-densities over (block, member), for blocks of nodes that are in one state each."""
         assert self.parameters is not None
         chosen = like(self.components[0], [picked(p, states, nodes) for p in self.parameters])
-        return log_density(chosen, points, len(self.own_shape), incomplete)
+        return log_density(chosen, points, len(self.own_shape), self.is_incomplete)
 
     def at_every_node(self) -> Tensor:
         """Log-densities of shape (rows, K, n)."""
         labels = self.labels
         assert labels.hidden is not None
-        found = labels.hidden.owner.op.log_densities(
-            labels.data, self.components, self.is_incomplete
-        )
+        op = labels.hidden.owner.op
+        found = op.log_densities(labels.data, self.components, self.is_incomplete)
         shape = (labels.n_rows, labels.law.n_states, labels.law.n_nodes)
         return with_all_checks(found, found).reshape(shape)
 
