@@ -18,6 +18,7 @@ from pymc_hidden_ising.posterior.tour import Tour
 from pymc_hidden_ising.results.arviz_hosts import Results
 from pymc_hidden_ising.structure.label_sets import LabelSet, label_sets
 from pymc_hidden_ising.structure.locality import in_each_state
+from pymc_hidden_ising.structure.ownership import MANY
 
 _BUDGET = 2e10  # nanoseconds of sweeps
 _FEWEST_SWEEPS, _MOST_SWEEPS = 8, 20  # at each draw
@@ -70,13 +71,14 @@ class LeftOut:
 
     def __init__(self, laws: LabelLaws) -> None:
         self.laws, labels = laws, laws.labels
-        if not laws.is_local:
+        self.observations = observations(laws) if laws.is_local else []
+        # A sum over the nodes has potentials, but is one observation of all their labels.
+        if not laws.is_local or any((own.owners == MANY).any() for own in self.observations):
             raise ValueError(
                 "Leaving out one observation needs each term of the model to read at most one of "
                 f"the labels {labels.labels_name!r}, and some read several. Cross-validate by "
                 "refitting."
             )
-        self.observations = observations(laws)
         self._partners = [
             partner
             for other in label_sets(labels.model)

@@ -43,6 +43,21 @@ def test_left_out_draws_follow_the_other_data(kind):
     assert_chain_mean(draws**2, chances @ MU**2 + 0.25)
 
 
+def test_one_observation_that_sums_over_the_labels_cannot_be_left_out():
+    with pm.Model():
+        means = pm.Flat("mu", shape=3)[pmhi.Potts("z", GRAPH, 0.9, n_states=3)]
+        pm.CustomDist(
+            "y", means, logp=lambda y, mu: -abs(y - mu).sum(), signature="(n)->(n)", observed=Y
+        )
+        idata = posterior_from(mu=[[MU]])
+        exact = enumerate_labels(GRAPH, 0.9, 0, 3, -abs(Y[:, None] - MU))
+        np.testing.assert_allclose(pmhi.label_probabilities(idata), exact.marginals)
+        with pytest.raises(ValueError, match="at most one of the labels"):
+            pmhi.compute_conditional_log_likelihood(idata)
+        with pytest.raises(ValueError, match="at most one of the labels"):
+            pmhi.sample_predictive(idata, labels="left_out")
+
+
 def test_an_observed_label_is_drawn_given_its_neighbours():
     labels = np.array([1, 1, -1, -1, 1, 1])
     with pm.Model():
