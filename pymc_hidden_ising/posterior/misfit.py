@@ -45,7 +45,7 @@ def _residuals(tour: Tour, stop: Stop, states: np.ndarray) -> Iterator[tuple[np.
     replicates = Replicates(labels.model, draw, [labels], tour.rng, chained=False)
     given = [labels.law.convention.values[stop.order][states].reshape(labels.shape)]
     for rv, owners, *_ in observations(laws):
-        if rv is labels.observed or rv.name not in replicates.graphs:
+        if rv is labels.observed or rv.name not in replicates.graphs or (owners < 0).all():
             continue
         values = evaluate(as_tensor(labels.model.rvs_to_values[rv]))
         affordable = _DRAW_BUDGET / values.size / len(stop.order)

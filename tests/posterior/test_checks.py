@@ -113,6 +113,14 @@ def test_components_that_cannot_be_drawn_from_still_get_answers(family):
     np.testing.assert_allclose(counts_answer(family).sum(axis=1), 1)
 
 
+def test_a_reader_without_observations_leaves_the_prior():
+    with pm.Model():
+        z = pmhi.Ising("z", pmhi.graphs.chain(20), 0.5)
+        pm.Normal("x", pm.Flat("a") * z[np.arange(0)], observed=np.empty(0))
+        found = pmhi.label_probabilities(posterior_from(a=[[1.0]]), align=False)
+    np.testing.assert_allclose(found, 0.5)
+
+
 def test_the_residual_check_hides_no_error_but_that_of_a_draw(monkeypatch):
     def broken(laws):
         raise ValueError("not from a draw")
