@@ -68,7 +68,9 @@ class Design:
         lower, upper = np.reshape(result.conf_int(self.ci_prob), (-1, 2)).T
         return sign * estimate - truth, (lower <= sign * truth) & (sign * truth <= upper)
 
-    def run_batch(self, beta: float, size: int, seed: np.random.SeedSequence) -> tuple:
+    def run_batch(
+        self, beta: float, size: int, seed: np.random.SeedSequence
+    ) -> tuple[np.ndarray, np.ndarray, list[str]]:
         """Errors and coverage over (method, replicate, coordinate), or NaN; and the failures."""
         rng = np.random.default_rng(seed)
         errors, covered = np.full((2, len(self.methods), size, self.theta.size), np.nan)
