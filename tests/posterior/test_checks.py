@@ -99,6 +99,7 @@ def counts_answer(family):
 
 
 @pytest.mark.filterwarnings("ignore:The class .* is empty")
+@pytest.mark.filterwarnings("ignore:Scan return signature")  # inside PyMC 5's Truncated
 @pytest.mark.parametrize(
     "family",
     [
