@@ -3,10 +3,14 @@
 from collections.abc import Sequence
 
 import numpy as np
+from pytensor.graph.traversal import graph_inputs
 
+from pymc_hidden_ising.distributions.components import parameters_of
 from pymc_hidden_ising.distributions.graph_tools import (
     Model,
     Tensor,
+    evaluate,
+    kind_of,
     numpy_function,
     starting_values,
 )
@@ -88,7 +92,20 @@ def check_possible(
         raise ValueError(
             f"Every state is impossible at the nodes {_nodes_where(coupling, impossible, -1)}: no "
             "component gives their data a positive density, at the initial point or under prior "
-            "draws. Look there for zero offsets, for NaN in offsets, covariates or lagged data, "
-            "and for values outside the support. Correct those, set the nodes' data to NaN, or "
-            "give the parameters an initval that fits."
+            "draws. Look there for zero offsets and for values outside the support. Correct those, "
+            "set the nodes' data to NaN, or give the parameters an initval that fits."
         )
+
+
+def check_known_inputs(components: Sequence[Tensor]) -> None:
+    """Refuse NaN in what the components read. A single one can fail the checks of all the nodes."""
+    for root in graph_inputs([p for component in components for p in parameters_of(component)]):
+        if not (getattr(root, "dtype", "").startswith("float") and kind_of(root) != "random"):
+            continue
+        values = evaluate(root)
+        if values.size > 1 and len(gaps := np.argwhere(np.isnan(values))):
+            raise ValueError(
+                f"The components read {root.name or 'an array'} of shape {values.shape}, which "
+                f"holds NaN, first at {gaps[0].tolist()}. Fill its gaps with valid numbers, as for "
+                "offsets, covariates or lagged data. Where observed is NaN too, any will do."
+            ) from None

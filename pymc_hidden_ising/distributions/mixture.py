@@ -135,7 +135,11 @@ def as_value(model: Model, rv: Tensor, data: Any) -> tuple[Tensor, str]:
         potentials = node_log_densities(given, data, op.ndim_supp - 1) + op.law.potentials(field)
         if op.known is not None:
             potentials += data_checks.pins(op.known, op.law.n_states)
-        data_checks.check_possible(model, inputs, potentials, coupling)
+        try:
+            data_checks.check_possible(model, inputs, potentials, coupling)
+        except ValueError:
+            data_checks.check_known_inputs(given)  # the likelier cause, if it is there
+            raise
     return data, dtype
 
 

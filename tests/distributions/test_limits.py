@@ -188,3 +188,19 @@ def test_other_arguments_may_be_sparse_unless_that_is_ambiguous_or_huge():
         pmhi.HiddenIsingNormal.dist(CHAIN, 0.3, 1.0, labels=sparse.coo_array(np.ones(6)))
     with pm.Model(), pytest.raises(ValueError, match="fewer columns"):
         pmhi.HiddenIsingNormal("x", CHAIN, 0.3, 1.0, observed=sparse.coo_array((6, 10**9)))
+
+
+@pytest.mark.parametrize("family", [pm.Poisson, pm.HalfNormal])
+def test_a_missing_offset_is_named_and_any_number_may_fill_it(family):
+    offsets, y = np.array([1, 2, np.nan, 3, 1, 1]), np.array([1, 4, np.nan, 0, 2, 1])
+
+    def log_density(offsets):
+        with pm.Model() as model:
+            classes = family.dist(offsets[:, None] * pm.Gamma("rates", 2, 1, shape=2))
+            pmhi.HiddenIsing("y", CHAIN, 0.3, classes, observed=y)
+        return model_logp(model, {"rates_log__": np.array([0, 1.0])})
+
+    with pytest.raises(ValueError, match=r"holds NaN, first at \[2, 0\].*any will do"):
+        log_density(offsets)
+    one, other = (log_density(np.nan_to_num(offsets, nan=fill)) for fill in (1, 50))
+    assert np.isfinite(one) and one == pytest.approx(other)
