@@ -145,16 +145,16 @@ class Search:
         fitted = self.optimiser.fitted
         kept: list[Fit] = []
 
-        def are_alike(a: Fit, b: Fit) -> bool:
+        def are_close(a: Fit, b: Fit) -> bool:
             if a.curvature is None or b.curvature is None:
                 return np.mean(self.labellings.of(a.state) != self.labellings.of(b.state)) < 0.1
             gaps = (a.state.values(fitted) - b.state.values(fitted)) ** 2
-            return gaps @ np.maximum(a.curvature.diagonal, b.curvature.diagonal) < _SAME_MODE * len(
-                gaps
+            return (
+                np.mean(gaps * np.maximum(a.curvature.diagonal, b.curvature.diagonal)) < _SAME_MODE
             )
 
         for fit in sorted(fits, key=lambda fit: -fit.score):
-            if not any(are_alike(fit, other) for other in kept):
+            if not any(are_close(fit, other) for other in kept):
                 kept.append(fit)
         return kept
 

@@ -13,7 +13,6 @@ from pytensor.graph.replace import vectorize_graph
 from pytensor.graph.traversal import ancestors, toposort
 
 from pymc_hidden_ising.distributions.graph_tools import Model, Point, Tensor, numpy_function
-from pymc_hidden_ising.distributions.pytensor_internals import without_traces
 from pymc_hidden_ising.graphs.nodes import as_index, as_table_index
 from pymc_hidden_ising.results.arviz_hosts import Results, read_groups
 from pymc_hidden_ising.structure.label_sets import LabelSet
@@ -88,7 +87,7 @@ def _for_many_draws(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Call
         graphs = _vectorized(outputs, dict(zip(inputs, stacked, strict=True)))
     except (NotImplementedError, ValueError):
         return None
-    return numpy_function(stacked, without_traces(graphs))
+    return numpy_function(stacked, graphs)
 
 
 def _in_chunks(

@@ -137,7 +137,7 @@ def between_signs(tuning):
     without_blocks(tuning)
     old = tuning.proposals[-1]
     centres, roots = np.array([[0.7, 0.0], [-0.7, 0.0]]), np.array([np.diag([0.3, 1.5])] * 2)
-    tuning.proposals = [Proposal(old.names, old.rows, centres, roots, np.array([0.5, 0.5]), 1)]
+    tuning.proposals = [Proposal(old.names, old.rows, centres, roots, np.array([0.5, 0.5]), 2)]
 
 
 def wrapped(owner, name, change):
