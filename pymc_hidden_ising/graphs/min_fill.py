@@ -43,7 +43,7 @@ def _edge_key(a: int, b: int) -> int:
     """A key that is unique to the pair, scrambled so that a lattice's keys do not collide."""
     # Unsigned, since the compiler may assume that a signed product never overflows.
     key = np.int64(np.uint64((min(a, b) << 32) + max(a, b)) * np.uint64(0x2545F4914F6CDD1D))
-    return key ^ ((key >> 32) & 0xFFFFFFFF)
+    return int(key ^ ((key >> 32) & 0xFFFFFFFF))
 
 
 @kernel
