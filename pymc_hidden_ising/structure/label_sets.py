@@ -9,6 +9,7 @@ import numpy as np
 from pymc.distributions.distribution import PartialObservedRV
 from pytensor.graph.traversal import ancestors
 
+from pymc_hidden_ising.distributions.components import stacked_parameters
 from pymc_hidden_ising.distributions.data_checks import known_states
 from pymc_hidden_ising.distributions.graph_tools import (
     Model,
@@ -147,6 +148,15 @@ class LabelSet:
         graphs = [graph for term in self.readers for graph in _inputs_of(self.model, term)]
         return [v for v in self._behind([*self.components, *graphs]) if v is not self.value]
 
+    @cached_property
+    def state_parents(self) -> set[Tensor]:
+        """Those of `data_parents` that may tell the states apart, as a common scale does not."""
+        stacked = stacked_parameters(self.components) if self.components else None
+        graphs = [p for p in stacked if p.type.shape[0] != 1] if stacked else self.components[:]
+        for term in self.readers:
+            graphs += [g for g in _inputs_of(self.model, term) if self.value in self._behind([g])]
+        return set(self._behind(graphs)) - {self.value}
+
     def _plan(self, suits_table: bool) -> Plan:
         beta, field = self.labels.owner.inputs[2:]
         plan = self.law.plan(beta, field, suits_table)
@@ -216,7 +226,7 @@ def sharing_components(sets: Sequence[LabelSet]) -> list[list[LabelSet]]:
             group
             for group in groups
             if group[0].law.n_states == new.law.n_states
-            and any(set(old.data_parents) & set(new.data_parents) for old in group)
+            and any(old.state_parents & new.state_parents for old in group)
         ]
         groups = [group for group in groups if group not in linked]
         groups.append([*(old for group in linked for old in group), new])

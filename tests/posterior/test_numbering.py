@@ -237,3 +237,19 @@ def test_labels_that_are_stuck_in_mirror_images_are_aligned_alone():
         pm.Normal("y", z[1:] + z[:-1], pm.HalfNormal("sd"), observed=np.zeros(199))
         idata = posterior_from(z=MIRROR[..., None] * np.tile(Z, (2, 5, 1)), sd=np.ones((2, 5)))
         assert (draws_of(pmhi.recover_labels(pmhi.align_components(idata)), "z") == Z).all()
+
+
+@pytest.mark.parametrize("is_hidden", [True, False])
+def test_a_set_that_shares_only_a_scale_is_numbered_apart(is_hidden):
+    x, chain = np.repeat([-3.0, 3], 10) + np.linspace(0, 0.2, 20), pmhi.graphs.chain(20)
+    with pm.Model():
+        mu, sigma = pm.Normal("mu", 0, 3, shape=2), pm.HalfNormal("sigma")
+        if is_hidden:
+            pmhi.HiddenIsing("z", chain, 0.3, pm.Normal.dist(mu, sigma), observed=x)
+        else:
+            pm.Normal("x", mu[(pmhi.Ising("z", chain, 0.3) + 1) // 2], sigma, observed=x)
+        pmhi.HiddenIsingNormal("y", chain, 0.3, 30.0, sigma=sigma, observed=10 * x)
+        idata = posterior_from(mu=[[[-3.0, 3]], [[3, -3]]], sigma=[[1.0], [1]])
+        for name in "zy":
+            found = pmhi.label_probabilities(idata, var_name=name)[1]
+            np.testing.assert_allclose(found, x > 0, atol=1e-3)
