@@ -128,9 +128,12 @@ def short_auxiliary_runs():
         state.prior(row).sites(labels, rng)
         return [labels]
 
+    def plain_ratio(labels, start, end, *schedule):
+        return end.log_weight(labels) - start.log_weight(labels)
+
     with (
         mock.patch.object(normalisers.Exchange, "draw", draw),
-        mock.patch.object(normalisers, "anneal", lambda *arguments: 0.0),
+        mock.patch.object(normalisers, "annealed_ratio", plain_ratio),
         mock.patch.object(leap.Leap, "_n_levels", lambda *arguments: 20),  # for the hidden labels
     ):
         yield

@@ -11,7 +11,7 @@ from scipy.special import logsumexp
 
 from pymc_hidden_ising._base import differences
 from pymc_hidden_ising._base.optimiser import Curvature
-from pymc_hidden_ising.samplers.annealing import anneal
+from pymc_hidden_ising.samplers.annealing import annealed_ratio
 from pymc_hidden_ising.samplers.equilibrium import independent_labels
 from pymc_hidden_ising.samplers.node_terms import NO_COLUMNS, tally
 from pymc_hidden_ising.structure.state import State
@@ -53,13 +53,16 @@ def simulated(state: State, count: int, rng: Generator, given_data: bool = False
 
 
 def rough_log_z(state: State, rng: Generator) -> float:
-    """Of the simulated priors, by annealing from independent labels."""
+    """Of the simulated priors, by annealing from independent labels and back.
+
+    Each way falls short by about as much, which would favour the larger of two betas.
+    """
     total = 0.0
     for prior in map(state.prior, state.model.simulated):
         loose, labels = prior.scaled(0.0), independent_labels(prior, rng)
-        total += logsumexp(loose.per_node(), axis=0).sum() - loose.log_weight(labels)
-        total -= anneal(labels, loose, prior, _LEVELS, 1, False, rng)
-        total += prior.log_weight(labels)
+        there = annealed_ratio(labels, loose, prior, _LEVELS, 1, False, rng)
+        back = annealed_ratio(labels, prior, loose, _LEVELS, 1, True, rng)
+        total += logsumexp(loose.per_node(), axis=0).sum() + (there - back) / 2
     return total
 
 

@@ -13,7 +13,7 @@ from pymc_hidden_ising.graphs import Coupling
 from pymc_hidden_ising.graphs.matrices import symmetric_matrix
 from pymc_hidden_ising.planning import costs
 from pymc_hidden_ising.planning.prepared import PreparedGraph
-from pymc_hidden_ising.samplers.annealing import anneal
+from pymc_hidden_ising.samplers.annealing import annealed_ratio
 from pymc_hidden_ising.samplers.discord import is_violated
 from pymc_hidden_ising.samplers.node_terms import class_sizes
 from pymc_hidden_ising.samplers.target import Target
@@ -142,7 +142,6 @@ class Flip:
         block, own = self.block, labels[self.block.nodes]
         start = block.conditional(labels, target, block._bonds(labels, target, rng))
         end = block.graph.target(start.strengths, start.potentials[self.order])
-        before = start.log_weight(own)
-        heat = anneal(own, start, end, self.n_levels, 0, rng.random() < 0.5, rng)
-        if end.log_weight(own) - before - heat > -rng.exponential():
+        gain = annealed_ratio(own, start, end, self.n_levels, 0, rng.random() < 0.5, rng)
+        if gain > -rng.exponential():
             labels[block.nodes] = self.order[own]

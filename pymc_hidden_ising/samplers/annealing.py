@@ -1,5 +1,7 @@
 """Carrying labels from one law to another through a chain of laws between them."""
 
+from typing import Any
+
 import numpy as np
 
 from pymc_hidden_ising.samplers.node_terms import total_at
@@ -40,3 +42,9 @@ def anneal(
         law.sweep(labels, rng, interval > 0 and (number - 1) % interval == 0, reverse)
         work += slope()
     return end.log_weight(labels) - first - work / (n_levels + 1)
+
+
+def annealed_ratio(labels: np.ndarray, start: Target, end: Target, *schedule: Any) -> float:
+    """The log of an unbiased estimate of Z_end / Z_start. `schedule` is as for `anneal`."""
+    first, heat = start.log_weight(labels), anneal(labels, start, end, *schedule)
+    return end.log_weight(labels) - first - heat

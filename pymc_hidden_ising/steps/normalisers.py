@@ -8,7 +8,7 @@ import numpy as np
 
 from pymc_hidden_ising.fitting import prior_fit
 from pymc_hidden_ising.planning.label_kernel import cluster_interval
-from pymc_hidden_ising.samplers.annealing import anneal
+from pymc_hidden_ising.samplers.annealing import annealed_ratio
 from pymc_hidden_ising.samplers.equilibrium import meeting_time, opposite_starts
 from pymc_hidden_ising.samplers.target import Target
 from pymc_hidden_ising.solvers.path_sampling import PathTable, StuckError
@@ -179,7 +179,9 @@ class Exchange(Normaliser):
             chains = self.draw(new, row, tuning.normaliser, rng)
             draws.append(chains[0].copy())
             laws = new.prior(row), old.prior(row)
-            log_ratio += max(_log_weight(z, *laws, levels, interval, rng) for z in chains)
+            log_ratio += max(
+                annealed_ratio(z, *laws, levels, interval, rng.random() < 0.5, rng) for z in chains
+            )
             stuck = row if chains[1:] else stuck
         if stuck is not None and log_ratio > HOPELESS:
             raise Unassured(stuck, *[new.rows[stuck].strengths] * 2)
@@ -190,12 +192,3 @@ def _hardness(prior: Target) -> np.ndarray:
     """What can make a prior glassy: its strengths, and how much its field varies by node."""
     potentials = np.nan_to_num(prior.potentials, neginf=0)
     return np.append(prior.strengths, (potentials - potentials.mean(axis=0)).std(axis=1).max())
-
-
-def _log_weight(
-    labels: np.ndarray, start: Target, end: Target, levels: int, interval: int, rng: Generator
-) -> float:
-    """Of an annealing run, forward or backward at random: an estimate of log(Z_end / Z_start)."""
-    first = start.log_weight(labels)
-    heat = anneal(labels, start, end, levels, interval, rng.random() < 0.5, rng)
-    return end.log_weight(labels) - first - heat

@@ -7,8 +7,10 @@ from scipy import stats
 from scipy.special import softmax
 
 import pymc_hidden_ising as pmhi
+from pymc_hidden_ising.fitting.prior_fit import rough_log_z
+from pymc_hidden_ising.structure.state import State
 from tests.cases import draws_of, sample, widened
-from tests.reference import Z, assert_chain_mean
+from tests.reference import Z, assert_chain_mean, torus_log_z
 
 LATTICE, BANDS = pmhi.graphs.lattice((24, 24)), np.repeat(range(4), [48, 240, 96, 192])
 
@@ -152,3 +154,13 @@ def test_auto_sums_out_where_a_strong_beta_could_trap_sampled_labels():
             )
             assert pmhi.plan().labels == method
             assert ("could trap" in str(pmhi.plan())) == (method == "exact")
+
+
+def test_the_rough_log_z_does_not_lean_with_beta(rng):
+    torus = pmhi.graphs.lattice((24, 24), periodic=True)
+    with pm.Model() as model:
+        pmhi.Ising("z", torus, pm.Uniform("beta", 0, 2), observed=np.ones(576))
+        state = State.initial(pmhi.LabelStep(model.value_vars).compiled, model.initial_point())
+    exact = torus_log_z(24, 1.0) - torus.n_edges  # in the canonical form
+    errors = np.array([rough_log_z(state, rng) - exact for _ in range(30)])
+    assert abs(errors.mean()) < Z * errors.std() / np.sqrt(30) and errors.std() < 5

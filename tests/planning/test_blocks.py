@@ -5,9 +5,9 @@ import pytest
 from scipy.special import softmax
 
 import pymc_hidden_ising as pmhi
-from pymc_hidden_ising.planning import blocks
 from pymc_hidden_ising.planning.blocks import Block, Flip
 from pymc_hidden_ising.planning.prepared import PreparedGraph
+from pymc_hidden_ising.samplers import annealing
 from tests.cases import SMALL_GRAPHS, SMALL_LISTS
 from tests.reference import Z, assert_follows, enumerate_labels
 
@@ -56,12 +56,12 @@ def test_a_flip_keeps_the_law(name, rng):
 @pytest.mark.parametrize("fault", ["bonds", "heat"])
 def test_a_broken_move_is_caught(fault, rng, monkeypatch):
     graph, target, exact = laws_of("eight_neighbours", rng)
-    move, anneal = Block(graph, NODES), blocks.anneal
+    move, anneal = Block(graph, NODES), annealing.anneal
     if fault == "bonds":
         monkeypatch.setattr(Block, "_bond_rates", lambda self, *_: np.zeros(len(self._faint[0])))
     else:
         move = Flip(move, [0, 2])
-        monkeypatch.setattr(blocks, "anneal", lambda *arguments: 0 * anneal(*arguments))
+        monkeypatch.setattr(annealing, "anneal", lambda *arguments: 0 * anneal(*arguments))
     after = moved_draws(move, target, exact, rng)
     with pytest.raises(AssertionError):
         assert_follows(after, exact)

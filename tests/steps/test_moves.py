@@ -18,6 +18,7 @@ from pymc_hidden_ising.distributions.pymc_internals import model_with_logp
 from pymc_hidden_ising.planning import costs
 from pymc_hidden_ising.planning.blocks import Block
 from pymc_hidden_ising.planning.prepared import PreparedGraph
+from pymc_hidden_ising.samplers import annealing
 from pymc_hidden_ising.samplers.target import Target
 from pymc_hidden_ising.solvers.path_sampling import PathTable
 from pymc_hidden_ising.steps import leap, normalisers
@@ -183,7 +184,7 @@ CASES = {
         between_signs,
         wrapped(leap, "_nearest_numbering", lambda found: (found[0][::-1], found[1])),
     ),
-    "exchange": ("exchange", Leap, as_tuned, (normalisers, "_log_weight", lambda *_: 0.0)),
+    "exchange": ("exchange", Leap, as_tuned, (normalisers, "annealed_ratio", lambda *_: 0.0)),
     "auxiliary draw": ("exchange", Leap, as_tuned, (normalisers.Exchange, "draw", unswept_labels)),
     "NUTS": ("table", ParameterMove, as_tuned, (State, "shown", lambda state: state.point)),
     "another library": ("guest", OtherSteps, as_tuned, (State, "shown", lambda state: state.point)),
@@ -201,7 +202,7 @@ def test_the_move_keeps_the_posterior_unless_it_is_broken(name, rng, monkeypatch
     assert largest_error(kind, move_type, rng, changes) < Z
     monkeypatch.setattr(*fault)
     if name == "auxiliary draw":
-        monkeypatch.setattr(normalisers, "anneal", lambda *_: 0.0)
+        monkeypatch.setattr(annealing, "anneal", lambda *_: 0.0)
     assert largest_error(kind, move_type, rng, changes) > Z
 
 
