@@ -25,6 +25,7 @@ from pymc_hidden_ising.structure.state import State
 _RELAXATION = -0.9
 _MAX_STEP = 3.0  # sds toward the mode, so that no far part of the table gets simulated
 _WALKS_PER_REJECTION = 3.0
+_UPDATES_ALONE = 5  # in an iteration, if no labels are swept between them
 _LEAST_PRECISION = 0.2  # about that of a uniform prior on the logit scale
 
 
@@ -112,7 +113,7 @@ class BetaMove(Move):
         walked: list[float] = []
         info: Info = {"beta_chances": (relaxed, walked), "beta_sd": 0.0}
         try:
-            for _ in range(tuning.n_sweeps):
+            for _ in range(tuning.n_sweeps if labels else _UPDATES_ALONE):
                 for i, row in enumerate(rows):
                     if row in labels:
                         target = state.targets[row].at(here.strengths[i])
