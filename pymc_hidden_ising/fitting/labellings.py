@@ -25,7 +25,7 @@ class Labellings:
         self.sweepers = [own.graph.sweeper for own in owners]
         self.n_states = owners[0].graph.n_states
         ends = np.cumsum([0, *(len(own.rows) * own.graph.n_nodes for own in dict.fromkeys(owners))])
-        #: What may be renumbered: everything, or one set, which may share no more than a scale.
+        #: What may be renumbered: everything, or one set, which may share only an intercept.
         self.parts = [slice(None), *map(slice, ends, ends[1:] if len(ends) > 2 else [])]
         #: The states that are worth swapping.
         self.pairs = [

@@ -5,6 +5,7 @@ the winner is perturbed. The finalists are then weighed, with their parameters' 
 """
 
 import itertools
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -13,7 +14,7 @@ from pymc_hidden_ising.distributions.pymc_internals import ordered_variables
 from pymc_hidden_ising.fitting import prior_fit
 from pymc_hidden_ising.fitting.labellings import Labellings
 from pymc_hidden_ising.fitting.optimiser import FEW, Fit, Mode, Optimiser
-from pymc_hidden_ising.fitting.symmetry import symmetries
+from pymc_hidden_ising.fitting.symmetry import likely_maps, symmetries
 from pymc_hidden_ising.planning import costs
 from pymc_hidden_ising.planning.label_kernel import LabelKernel, cluster_interval
 from pymc_hidden_ising.planning.label_search import is_worth_cutting
@@ -26,7 +27,8 @@ from pymc_hidden_ising.structure.state import State
 _SHORT, _LONG = 6, 16  # turns
 _TIE, _SIMULATED_TIE = 1.0, 4.0  # nats by which another numbering must win
 _RIVAL = 9.0  # nats behind the best, from which a mode holds no mass even if its rough one errs
-_MAX_MODES, _MAX_RESEEDED = 8, 18
+_KEPT = 14.0  # for leaps, since two rough masses may err in opposite ways
+_MAX_FINALISTS, _MAX_MODES, _MAX_RESEEDED, _MAX_RENUMBERED = 8, 16, 18, 24
 _SAME_MODE = 4.0  # squared sds for each parameter
 _VOLUME_PER_PARAMETER = 10.0  # nats that an empty class may gain at most, in practice
 
@@ -200,6 +202,41 @@ class Search:
                 if list(states) != filled.tolist():
                     yield self._with(fit, np.array(states)[ranks])
 
+    def _numberings_have_mass(self, modes: list[Mode]) -> bool:
+        """Whether each numbering is a mode of its own, which a chain must visit in proportion.
+
+        So it is if known labels or a fixed field tell the states apart. And a chain that leaps
+        between modes meets other numberings of some, so without a symmetry it needs those of all.
+        """
+        best, n_states = modes[0], self.labellings.n_states
+        if best.root is None or not self.optimiser.fitted or n_states > 4:
+            return False
+        if len(symmetries(self.optimiser, best)) == math.factorial(n_states):
+            return False
+        fields = [best.fit.state.rows[row].prior for row in self.optimiser.rows]
+        is_fixed = not any(labels.has_random_field for labels in self.sets)
+        return (
+            any(labels.known() is not None for labels in self.sets)
+            or (is_fixed and any((field != field[0]).any() for field in fields))
+            or any(mode.log_mass > best.log_mass - _RIVAL for mode in modes[1:])
+        )
+
+    def _other_numberings(self, fit: Fit) -> Iterator[Fit]:
+        optimiser, states = self.optimiser, range(self.labellings.n_states)
+        labels, values = self.labellings.of(fit.state), fit.state.values(optimiser.fitted)
+        scores: list[float] = []
+        for order in itertools.permutations(states):
+            maps = likely_maps(fit.state, optimiser.fitted, order)
+            images = (fit.state.with_values(optimiser.fitted, matrix @ values) for matrix in maps)
+            renamed = np.argsort(order)[labels]
+            starts = [self.labellings.put(image, renamed) for image in images if image.is_proper]
+            other = optimiser.relax(
+                optimiser.maximise(Fit(max(starts, key=State.log_joint))), _SHORT
+            )
+            if scores and other.score > scores[0] - 2 * _RIVAL:
+                yield optimiser.relax(optimiser.settle(other), 3)
+            scores.append(other.score)
+
     def modes(self, budget: float = costs.SEARCH_BUDGET) -> list[Mode]:
         """The heaviest first. A model that is not small gets only that one."""
         optimiser, model, starts = self.optimiser, self.model, [self.first_guess()]
@@ -210,7 +247,7 @@ class Search:
                 fit = optimiser.climb(self._with(starts[0], labels), 25)
                 starts.append(optimiser.settle(fit, hold_labels=True))
         groups = [
-            self._finalists(start, budget / len(starts), model.is_small)[:_MAX_MODES]
+            self._finalists(start, budget / len(starts), model.is_small)[:_MAX_FINALISTS]
             for start in starts
         ]
         if not model.is_small:
@@ -221,9 +258,14 @@ class Search:
             return [Mode(fit, fit.score)]
         fits = [optimiser.relax(optimiser.settle(fit), 3) for group in groups for fit in group]
         found = self._heaviest([optimiser.mode(fit) for fit in fits], 2 * _RIVAL)
-        fits = [self._renumbered(mode.fit) for mode in found]
+        fits = [self._renumbered(mode.fit) for mode in found[:_MAX_FINALISTS]]
         fits += [other for fit in fits[:2] for other in self._placements(fit)]
-        return self._heaviest([optimiser.mode(fit) for fit in fits], _RIVAL)
+        found = self._heaviest([optimiser.mode(fit) for fit in fits], _KEPT)
+        if ordered_variables(model.model) or not self._numberings_have_mass(found):
+            return found
+        count = max(2, _MAX_RENUMBERED // math.factorial(self.labellings.n_states))
+        fits = [other for mode in found[:count] for other in self._other_numberings(mode.fit)]
+        return self._heaviest([*found, *map(optimiser.mode, fits)], _KEPT)
 
     def largest_mass(self, budget: float) -> float:
         """The log-mass of the heaviest mode that a quick search finds."""

@@ -29,9 +29,14 @@ def _actions(shape: tuple[int, ...], order: Sequence[int]) -> list[np.ndarray]:
     return [own.ravel() for own in (*moved, places, *[-places] * (len(order) == 2))]
 
 
-def _candidates(shapes: list[tuple[int, ...]], order: Sequence[int]) -> Iterator[np.ndarray]:
-    starts = np.cumsum([0, *(np.prod(shape, dtype=int) for shape in shapes)])
-    for actions in itertools.product(*(_actions(shape, order) for shape in shapes)):
+def likely_maps(
+    state: State, variables: Sequence[Tensor], order: Sequence[int]
+) -> Iterator[np.ndarray]:
+    """Matrices on the variables, one of which may give each state k the values of `order[k]`."""
+    values = [state.point[variable.name] for variable in variables]
+    starts = np.cumsum([0, *(value.size for value in values)])
+    choices = itertools.product(*(_actions(value.shape, order) for value in values))
+    for actions in itertools.islice(choices, _MOST_TRIALS):
         places = np.concatenate([a + np.sign(a) * n for a, n in zip(actions, starts, strict=False)])
         yield np.sign(places)[:, None] * np.eye(len(places))[abs(places) - 1]
 
@@ -49,10 +54,9 @@ def symmetries(optimiser: Optimiser, mode: Mode) -> np.ndarray:
         return np.array(found)
     labels = {row: independent_labels(state.targets[row], rng) for row in rows}
     density = state.labelled(labels).log_joint()
-    shapes = [state.point[variable.name].shape for variable in variables]
     for order in list(itertools.permutations(range(n_states)))[1:]:
         renamed = {row: np.argsort(order).astype(np.int8)[own] for row, own in labels.items()}
-        for matrix in itertools.islice(_candidates(shapes, order), _MOST_TRIALS):
+        for matrix in likely_maps(state, variables, order):
             image = state.with_values(variables, matrix @ values).labelled(renamed)
             is_possible = image.is_proper and all(
                 image.targets[row].node_total(own) > -np.inf for row, own in renamed.items()

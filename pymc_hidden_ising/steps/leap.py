@@ -14,6 +14,7 @@ from pymc_hidden_ising.fitting import prior_fit
 from pymc_hidden_ising.fitting.optimiser import FEW
 from pymc_hidden_ising.fitting.symmetry import Share, symmetries
 from pymc_hidden_ising.planning import costs
+from pymc_hidden_ising.planning.blocks import Block
 from pymc_hidden_ising.samplers.annealing import anneal
 from pymc_hidden_ising.samplers.target import Target
 from pymc_hidden_ising.steps.assurance import Unassured
@@ -94,16 +95,20 @@ class Leap(Move):
         count = round(1 / rng.uniform(1 / most, 1 / 4)) if moves_components else levels
         for row in proposal.rows:
             labels = changes[row] = old.labels[row].copy()
-            kernel, laws = tuning.kernels[row], (old.targets[row], new.targets[row])
-            if kernel.cover and kernel.cover.cost < most * level_cost:
-                log_ratio += kernel.cover.carry(labels, *laws, rng)
-                cost += 1.5 * kernel.cover.cost
+            kernel, start, end = tuning.kernels[row], old.targets[row], new.targets[row]
+            cover = kernel.cover if kernel.cover and kernel.cover.cost < most * level_cost else None
+            order = np.arange(kernel.graph.n_states)
+            if moves_components and not (cover and cover.is_whole):
+                order, end = _nearest_numbering(start, end)
+                cover = cover if cover and _holds_the_change(cover, start, end) else None
+            if cover:
+                log_ratio += cover.carry(labels, start, end, rng)
+                cost += 1.5 * cover.cost
             else:
-                order, end = _nearest_numbering(*laws)
                 is_reversed = rng.random() < 0.5
-                log_ratio -= anneal(labels, laws[0], end, count, kernel.interval, is_reversed, rng)
-                labels[:] = order[labels]
+                log_ratio -= anneal(labels, start, end, count, kernel.interval, is_reversed, rng)
                 cost += count * level_cost / len(proposal.rows)
+            labels[:] = order[labels]
         new = new.labelled(changes) if changes else new
         if not (log_ratio := log_ratio + new.log_joint()) > -np.inf:
             return -np.inf, old, np.nan, cost
@@ -194,6 +199,12 @@ def _nearest_numbering(start: Target, end: Target) -> tuple[np.ndarray, Target]:
     gaps = np.log(np.square(old[:, None] - new).mean(axis=2) + 1e-12)
     order = best_order(gaps - _TIE * np.eye(len(gaps)))
     return order, Target(end.sweeper, end.strengths, end.potentials[order], end.columns)
+
+
+def _holds_the_change(cover: Block, start: Target, end: Target) -> bool:
+    """Whether the two laws favour the same state at every node outside the block."""
+    differs = start.per_node().argmax(axis=0) != end.per_node().argmax(axis=0)
+    return differs.sum() == differs[cover.nodes].sum()
 
 
 def _ordered_runs(state: State, variables: list) -> list[np.ndarray]:

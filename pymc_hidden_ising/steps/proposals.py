@@ -9,7 +9,7 @@ from pymc_hidden_ising._base.optimiser import Curvature
 
 _SHORT_SHARE, _SHORT_REACH = 0.2, 0.7  # of steps, which lead back from a tail bit by bit
 _EVEN_SHARE = 0.25  # of the weights, so that no mode is forgotten
-_MAX_PARTS = 16
+_MAX_PARTS = 24
 _ACCEPTANCE = 0.25  # below it, proposals stay closer to the present values
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pymc as pm
 import pytest
 from scipy import stats
-from scipy.special import logsumexp, softmax
+from scipy.special import expit, logsumexp, softmax
 
 import pymc_hidden_ising as pmhi
 from pymc_hidden_ising.distributions.pymc_internals import step_methods
@@ -108,15 +108,25 @@ def test_an_ordered_pair_with_an_empty_class_visits_both_placements(rng):
     assert_chain_mean(empty[:, None] < [-4, 0, 4], stats.norm.cdf([-4, 0, 4], 0, 3), slack=0.01)
 
 
-def test_a_set_that_shares_only_a_scale_does_not_keep_chains_from_one_numbering(rng):
+def test_a_set_that_shares_only_an_intercept_does_not_keep_chains_from_one_numbering(rng):
     chain, signs = pmhi.graphs.chain(100), np.repeat([-1.0, 1], 288)
     with pm.Model():
-        mu, sigma = pm.Normal("mu", 0, 3, shape=2), pm.HalfNormal("sigma")
+        mu, shift = pm.Normal("mu", 0, 3, shape=2), pm.Normal("shift")
         x, y = rng.normal(3 * signs), rng.normal(3 * signs[238:338])
-        pmhi.HiddenPotts("x", TORUS, 0.6, pm.Normal.dist(mu, sigma), observed=x)
-        pmhi.HiddenPotts("y", chain, 0.6, pm.Normal.dist([3, -3], sigma), observed=y)
+        pmhi.HiddenPotts("x", TORUS, 0.6, pm.Normal.dist(shift + mu), observed=x)
+        pmhi.HiddenPotts("y", chain, 0.6, pm.Normal.dist(shift + np.array([3, -3])), observed=y)
         idata = sample(20, 20, chains=6, compute_convergence_checks=False)
     assert np.ptp(idata["posterior"]["mu"].mean("draw").to_numpy(), axis=0).max() < 0.5
+
+
+def test_numberings_that_a_weak_field_tells_apart_are_visited_in_proportion(rng):
+    """The data fix the labels, so only the field weighs one numbering against the other."""
+    signs = np.repeat([-1.0, 1], [240, 336])
+    with pm.Model():
+        theta, x = pm.Normal("theta", 0, 10), rng.normal(8 * signs)
+        pmhi.HiddenIsingNormal("x", TORUS, 0.3, theta, field=0.005, observed=x)
+        draws = draws_of(sample(500, 300, compute_convergence_checks=False), "theta")
+    assert_chain_mean(draws > 0, expit(2 * 0.005 * signs.sum()))
 
 
 def test_chains_start_apart_and_share_one_numbering(rng):
