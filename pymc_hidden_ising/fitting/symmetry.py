@@ -1,7 +1,7 @@
 """Renumberings that leave a model as it is, and one share of the posterior that stands for all.
 
 A chain that reached two numberings of one mode but only one of another would count the first twice.
-Kept to one share, it counts every mode once.
+Kept to one share, it counts every mode once, and its states never trade numbers.
 """
 
 import itertools
@@ -47,10 +47,15 @@ def symmetries(optimiser: Optimiser, mode: Mode) -> np.ndarray:
     The identity is first. Each is tried at a random point, where equality is no accident.
     """
     rng, variables, rows = np.random.default_rng(0), optimiser.variables, optimiser.rows
-    values = mode.centre + mode.root @ rng.normal(size=len(mode.centre))
-    state, found = mode.fit.state.with_values(variables, values), [np.eye(len(values))]
-    n_states = state.model.owners[rows[0]].graph.n_states
-    if n_states > _MOST_STATES or not state.is_proper:
+    values, model = mode.centre + mode.root @ rng.normal(size=len(mode.centre)), optimiser.model
+    of_labels = {rv.name for own in model.sets for rv in own.set.parts}
+    others = [value for value in model.model.value_vars if value.name not in of_labels]
+    state, found = mode.fit.state, [np.eye(len(values))]
+    n_states = model.owners[rows[0]].graph.n_states
+    if n_states > _MOST_STATES or not all(v.dtype.startswith("float") for v in others):
+        return np.array(found)
+    shaken = rng.normal(state.values(others), 0.1)  # an initial 0 may hide what tells states apart
+    if not (state := state.with_values(others, shaken).with_values(variables, values)).is_proper:
         return np.array(found)
     labels = {row: independent_labels(state.targets[row], rng) for row in rows}
     density = state.labelled(labels).log_joint()

@@ -61,7 +61,7 @@ class Leap(Move):
                 rate = _FIRST_RATE * (is_covered or len(own) > 1)
                 runs = _ordered_runs(state, optimiser.variables)
                 tuning.proposals.append(Proposal(names, optimiser.rows, *shapes, rate, runs=runs))
-                if own[1:] and len(matrices := symmetries(optimiser, own[0])) > 1:
+                if len(matrices := symmetries(optimiser, own[0])) > 1:
                     tuning.shares.append(Share.around(optimiser.variables, matrices, own))
 
     def _n_levels(self, old: State, new: State, proposal: Proposal) -> int:

@@ -28,11 +28,18 @@ def ising(field):
     pmhi.HiddenIsingNormal("x", WIDE, 0.3, theta, sigma=sigma, field=field, observed=X)
 
 
+def read_elsewhere(factor):
+    potts()
+    pm.Normal("other", factor * pm.modelcontext(None)["mu"][0], observed=1.0)
+
+
 #: name: (a model, its number of renumberings)
 MODELS = {
     "exchangeable": (potts, 6),
     "one prior apart": (lambda: potts(np.array([0, 0, 0.1])), 2),
     "a known label": (lambda: potts(labels=ONE_KNOWN), 2),
+    "other data, by a slope that starts at 0": (lambda: read_elsewhere(pm.Normal("slope")), 2),
+    "other data, by a switch": (lambda: read_elsewhere(pm.Bernoulli("switch", 0.1)), 1),
     "a sign": (lambda: ising(0.0), 2),
     "a sign with its field": (lambda: ising(pm.Normal("h", 0, 0.1)), 2),
     "a fixed field": (lambda: ising(0.01), 1),
