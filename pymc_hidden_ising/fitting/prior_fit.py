@@ -19,6 +19,7 @@ from pymc_hidden_ising.structure.state import State
 Generator = np.random.Generator
 
 _MAX_NEWTON_STEPS = 40
+_FAR = 10.0  # sds of the score
 _MOST_MISSING = 0.9  # the share of the information that hiding the labels is taken to cost at most
 _LEVELS = 150  # for a log Z that is good to a nat or two on a small graph
 
@@ -109,26 +110,40 @@ def _is_modest(state: State, moved: State) -> bool:
     return moved.is_proper and bool(np.isfinite(moved.density()))
 
 
+def _shortened(state: State, step: np.ndarray, alone: bool = False) -> np.ndarray:
+    """Until it is modest; or if `alone`, until each variable's part is."""
+    if alone:
+        return np.sum([_shortened(state, part) for part in np.diag(step)], axis=0)
+    steps = (0.6**shrunk * step for shrunk in range(100))
+    return next((step for step in steps if _is_modest(state, _moved(state, step))), 0 * step)
+
+
 @np.errstate(all="ignore")
 def settle(state: State, relabel: Callable[[State], State], rng: Generator) -> State:
     """Newton steps on simulated moments, shortened whenever one overshoots.
 
+    From afar the correlations mislead: an ordered prior would trade more beta for less field. So
+    there each variable follows its own gradient, and is damped on its own.
     `relabel` lets the labels follow between steps, which makes this stochastic EM.
     """
     model, damping, last = state.model, 1.0, 0 * _steps(state)
-    count = 3 * len(last) + int(np.clip(2e7 / model.sweep_cost, 8, 24))
+    count, shares = 3 * len(last) + int(np.clip(2e7 / model.sweep_cost, 8, 24)), np.ones(len(last))
     for _ in range(_MAX_NEWTON_STEPS):
         jacobian, state = _slopes(natural, state), relabel(state)
         of_prior = simulated(state, count, rng) @ jacobian.T
         gradient = jacobian @ statistics(state, [state.labels[row] for row in model.simulated])
         gradient += _slopes(State.density, state) - of_prior.mean(axis=0)
-        root = _precision(state, of_prior).root
-        whitened = root.T @ gradient
+        curvature = _precision(state, of_prior)
+        whitened = curvature.root.T @ gradient
         if whitened @ whitened < len(last):
             break
-        damping = damping / 2 if gradient @ last < 0 else min(1.25 * damping, 1.5)
-        steps = (damping * 0.6**shrunk * root @ whitened for shrunk in range(100))
-        last = next((step for step in steps if _is_modest(state, _moved(state, step))), 0 * last)
+        shares = np.where(gradient * last < 0, shares / 3, np.minimum(1.25 * shares, 1))
+        step, sds = curvature.root @ whitened, curvature.diagonal**-0.5
+        if abs(gradient * sds).max() > _FAR:
+            step, damping = shares * _shortened(state, gradient * sds**2, alone=True), 1.0
+        else:
+            damping = damping / 2 if gradient @ last < 0 else min(1.25 * damping, 1.5)
+        last = _shortened(state, damping * step)
         if damping < 0.01 or not last.any():
             break
         state = _moved(state, last)

@@ -8,6 +8,7 @@ from scipy.special import softmax
 
 import pymc_hidden_ising as pmhi
 from pymc_hidden_ising.fitting.prior_fit import rough_log_z
+from pymc_hidden_ising.fitting.search import search
 from pymc_hidden_ising.structure.state import State
 from tests.cases import draws_of, sample, widened
 from tests.reference import Z, assert_chain_mean, torus_log_z
@@ -164,3 +165,15 @@ def test_the_rough_log_z_does_not_lean_with_beta(rng):
     exact = torus_log_z(24, 1.0) - torus.n_edges  # in the canonical form
     errors = np.array([rough_log_z(state, rng) - exact for _ in range(30)])
     assert abs(errors.mean()) < Z * errors.std() / np.sqrt(30) and errors.std() < 5
+
+
+@pytest.mark.parametrize("n_states", [2, 3])
+def test_beta_comes_down_from_far_above_the_critical_value_beside_an_unknown_field(n_states, rng):
+    lattice = pmhi.graphs.lattice((90, 90))
+    z = pm.draw(pmhi.Potts.dist(lattice, 0.8, n_states=n_states), random_seed=rng)
+    with pm.Model() as model:
+        beta, field = pm.Uniform("beta", 0, 4), pm.ZeroSumNormal("field", 0.5, shape=n_states)
+        pmhi.Potts("z", lattice, beta, n_states=n_states, field=field, observed=z)
+    starts = pmhi.LabelStep(model.value_vars, model=model).compiled, model.initial_point()
+    found = [search(State.initial(*starts), own)[0].rows[0].strengths for own in rng.spawn(6)]
+    np.testing.assert_allclose(found, 0.8, atol=0.2)
