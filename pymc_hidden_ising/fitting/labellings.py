@@ -60,6 +60,9 @@ class Labellings:
                 own[ruled_out] = potentials[:, ruled_out].argmax(axis=0)
         return state.labelled(parts)
 
+    def with_labels(self, fit: Fit, labels: np.ndarray) -> Fit:
+        return fit._replace(state=self.put(fit.state, labels))
+
     def potentials(self, state: State) -> np.ndarray:
         """Relative to each node's best state, and finite."""
         found = np.hstack([state.targets[row].per_node() for row in self.rows])

@@ -17,6 +17,7 @@ from pymc_hidden_ising.structure.compiled import CompiledModel, CompiledSet
 from pymc_hidden_ising.structure.state import State, ravel
 
 FEW = 16  # parameters, past which one proposal for them all is seldom accepted
+RIVAL = 9.0  # nats behind the best, from which a mode holds no mass even if its rough one errs
 _CONVERGED = 2.0  # nats gained by a whole round of climbing
 _MASS_TURNS = 6  # over which a mode's mass is averaged
 
@@ -59,6 +60,7 @@ class Optimiser:
         self, model: CompiledModel, sets: Sequence[CompiledSet], rng: np.random.Generator
     ) -> None:
         self.model, self.rng, self.rows = model, rng, [row for own in sets for row in own.rows]
+        self.sets = [own.set for own in sets]
         # Fitting a hyperparameter too could run down the neck of its funnel.
         read = {v for own in sets for v in (*own.set.data_parents, *own.set.prior_parents)}
         self.fitted = [variable for variable in model.smooth if variable in read]

@@ -10,11 +10,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pymc_hidden_ising.distributions.pymc_internals import ordered_variables
-from pymc_hidden_ising.fitting import prior_fit
 from pymc_hidden_ising.fitting.labellings import Labellings
-from pymc_hidden_ising.fitting.optimiser import FEW, Fit, Mode, Optimiser
-from pymc_hidden_ising.fitting.symmetry import likely_maps, symmetries
+from pymc_hidden_ising.fitting.numberings import Numberings
+from pymc_hidden_ising.fitting.optimiser import FEW, RIVAL, Fit, Mode, Optimiser
+from pymc_hidden_ising.fitting.symmetry import symmetries
 from pymc_hidden_ising.planning import costs
 from pymc_hidden_ising.planning.label_kernel import LabelKernel, cluster_interval
 from pymc_hidden_ising.planning.label_search import is_worth_cutting
@@ -25,8 +24,6 @@ from pymc_hidden_ising.structure.label_sets import sharing_components
 from pymc_hidden_ising.structure.state import State
 
 _SHORT, _LONG = 6, 16  # turns
-_TIE, _SIMULATED_TIE = 1.0, 4.0  # nats by which another numbering must win
-_RIVAL = 9.0  # nats behind the best, from which a mode holds no mass even if its rough one errs
 _KEPT = 14.0  # for leaps, since two rough masses may err in opposite ways
 _MAX_FINALISTS, _MAX_MODES, _MAX_RESEEDED, _MAX_RENUMBERED = 8, 16, 18, 24
 _SAME_MODE = 4.0  # squared sds for each parameter
@@ -43,13 +40,10 @@ class Search:
     def __init__(self, optimiser: Optimiser, state: State) -> None:
         self.optimiser, self.given, self.model = optimiser, state, state.model
         self.labellings, self.rng = Labellings(optimiser, state), optimiser.rng
-        self.sets = [own.set for own in dict.fromkeys(self.model.owners[r] for r in optimiser.rows)]
-
-    def _with(self, fit: Fit, labels: np.ndarray) -> Fit:
-        return fit._replace(state=self.labellings.put(fit.state, labels))
+        self.numberings = Numberings(self.labellings)
 
     def _try(self, start: Fit, labels: np.ndarray, turns: int = _SHORT, scale: float = 1.0) -> Fit:
-        fit = self._with(start, labels)
+        fit = self.labellings.with_labels(start, labels)
         if self.model.is_small and fit.curvature and len(fit.curvature.root) <= FEW:
             fit = self.optimiser.maximise(fit)  # the start's curvature may suit no other labels
         return self.optimiser.relax(fit, turns, scale)
@@ -58,7 +52,9 @@ class Search:
         """One clustering, with all the parameters fitted to it."""
         optimiser, fit = self.optimiser, Fit(self.given)
         if optimiser.fitted:
-            fit = optimiser.maximise(self._with(fit, self.labellings.clustering(fit, 0)))
+            fit = optimiser.maximise(
+                self.labellings.with_labels(fit, self.labellings.clustering(fit, 0))
+            )
         fit = optimiser.relax(optimiser.settle(optimiser.relax(fit, 3)), 3)
         for row, kernel in optimiser.kernels.items():
             interval = cluster_interval(fit.state.targets[row], fit.state.labels[row], self.rng)
@@ -97,7 +93,7 @@ class Search:
         kept = {v.name: start.state.point[v.name] for v in self.model.prior_variables}
         if (given := start._replace(state=self.given.at(kept))).state.is_proper:
             yield self._try(given, self.labellings.independent(given.state, self.rng), 12, 0.2)
-            if any(labels.variable is not None for labels in self.sets):
+            if any(labels.variable is not None for labels in self.optimiser.sets):
                 yield self._try(given, self.labellings.of(given.state))
 
     def _cut(self, best: Fit) -> Fit:
@@ -129,13 +125,13 @@ class Search:
         sizes, fewer = best.state.class_sizes(self.optimiser.rows), []
         smallest = [k for k in np.argsort(sizes) if sizes[k]][:-1][: None if is_thorough else 1]
         size = len(best.curvature.root) if best.curvature else 0
-        reach = 2 * _RIVAL + _VOLUME_PER_PARAMETER * size / labellings.n_states
+        reach = 2 * RIVAL + _VOLUME_PER_PARAMETER * size / labellings.n_states
         for labels in [
             *labellings.ordered(best.state, 2 + is_thorough),
             *(labellings.dissolved(best.state, gone) for gone in smallest),
         ]:
             # With fewer classes the density is lower, but the volume is larger.
-            fit = self.optimiser.climb(self._with(best, labels), 25)
+            fit = self.optimiser.climb(self.labellings.with_labels(best, labels), 25)
             if best.state.log_joint() - fit.state.log_joint() < reach:
                 fit = self.optimiser.maximise(fit)
             fewer.append(relax(fit, _SHORT))
@@ -160,83 +156,6 @@ class Search:
                 kept.append(fit)
         return kept
 
-    def _renumbered(self, fit: Fit) -> Fit:
-        """Number the states as every chain does, or in any way that the model prefers."""
-        optimiser, labellings = self.optimiser, self.labellings
-        # An unknown field must follow the states, and its log Z is only roughly known.
-        has_field = bool(self.model.prior_variables) and any(s.has_random_field for s in self.sets)
-
-        def fitted(start: Fit, labels: np.ndarray, is_far: bool = False) -> Fit:
-            found = self._with(start, labels)
-            found = optimiser.maximise(found) if is_far else optimiser.climb(found, 40)
-            if not (has_field and self.model.is_small):
-                score = found.state.density() if has_field else found.state.log_joint()
-                return found._replace(score=np.nan_to_num(score, nan=-np.inf))
-            state = optimiser.settle(found, hold_labels=True).state
-            score = state.log_joint() - prior_fit.rough_log_z(state, self.rng)
-            return Fit(state, found.curvature, score)
-
-        tie, labels = _SIMULATED_TIE if has_field else _TIE, self.labellings.of(fit.state)
-        best = fitted(fit, labels)
-        for part in labellings.parts:
-            if np.array_equal(preferred := labellings.numbered(labels, part=part), labels):
-                continue
-            if (other := fitted(best, preferred, is_far=True)).score > best.score - tie:
-                best, labels = other, preferred
-        for _ in range(labellings.n_states - 1):
-            before = best
-            for pair, part in itertools.product(labellings.pairs, labellings.parts):
-                swapped = labellings.swapped(labels, pair, part)
-                if (other := fitted(best, swapped, self.model.is_small)).score > best.score + tie:
-                    best, labels = other, swapped
-            if best is before:
-                break
-        return best
-
-    def _placements(self, fit: Fit) -> Iterator[Fit]:
-        """Under an ordering, an empty class may lie in any gap, and each is a mode of its own."""
-        labels, n_states = self.labellings.of(fit.state), self.labellings.n_states
-        filled, ranks = np.unique(labels, return_inverse=True)
-        if set(ordered_variables(self.model.model)) and len(filled) < n_states <= 4:
-            for states in itertools.combinations(range(n_states), len(filled)):
-                if list(states) != filled.tolist():
-                    yield self._with(fit, np.array(states)[ranks])
-
-    def _numberings_have_mass(self, modes: list[Mode]) -> bool:
-        """Whether each numbering is a mode of its own, which a chain must visit in proportion.
-
-        So it is if known labels or a fixed field tell the states apart. And a chain that leaps
-        between modes meets other numberings of some, so without a symmetry it needs those of all.
-        """
-        best, n_states = modes[0], self.labellings.n_states
-        if best.root is None or not self.optimiser.fitted or n_states > 4:
-            return False
-        if len(symmetries(self.optimiser, best)) == math.factorial(n_states):
-            return False
-        fields = [best.fit.state.rows[row].prior for row in self.optimiser.rows]
-        is_fixed = not any(labels.has_random_field for labels in self.sets)
-        return (
-            any(labels.known() is not None for labels in self.sets)
-            or (is_fixed and any((field != field[0]).any() for field in fields))
-            or any(mode.log_mass > best.log_mass - _RIVAL for mode in modes[1:])
-        )
-
-    def _other_numberings(self, fit: Fit) -> Iterator[Fit]:
-        optimiser, states = self.optimiser, range(self.labellings.n_states)
-        labels, values = self.labellings.of(fit.state), fit.state.values(optimiser.fitted)
-        scores: list[float] = []
-        for order in itertools.permutations(states):
-            maps = likely_maps(fit.state, optimiser.fitted, order)
-            images = (fit.state.with_values(optimiser.fitted, matrix @ values) for matrix in maps)
-            renamed = np.argsort(order)[labels]
-            starts = [self.labellings.put(image, renamed) for image in images if image.is_proper]
-            other = optimiser.relax(
-                optimiser.maximise(Fit(max(starts, key=State.log_joint))), _SHORT
-            )
-            if scores and other.score > scores[0] - 2 * _RIVAL:
-                yield optimiser.relax(optimiser.settle(other), 3)
-            scores.append(other.score)
-
     def modes(self, budget: float = costs.SEARCH_BUDGET) -> list[Mode]:
         """The heaviest first. A model that is not small gets only that one."""
         optimiser, model, starts = self.optimiser, self.model, [self.first_guess()]
@@ -244,7 +163,7 @@ class Search:
             extremes = [*self.labellings.ordered(starts[0].state, 1)]
             extremes += [self.labellings.clustering(starts[0], 1)] if optimiser.fitted else []
             for labels in extremes:
-                fit = optimiser.climb(self._with(starts[0], labels), 25)
+                fit = optimiser.climb(self.labellings.with_labels(starts[0], labels), 25)
                 starts.append(optimiser.settle(fit, hold_labels=True))
         groups = [
             self._finalists(start, budget / len(starts), model.is_small)[:_MAX_FINALISTS]
@@ -254,17 +173,17 @@ class Search:
             best, *rivals = groups[0]
             if rivals:
                 best = max(map(optimiser.mode, groups[0]), key=lambda mode: mode.log_mass).fit
-            fit = optimiser.settle(optimiser.relax(self._renumbered(best), 3))
+            fit = optimiser.settle(optimiser.relax(self.numberings.preferred(best), 3))
             return [Mode(fit, fit.score)]
         fits = [optimiser.relax(optimiser.settle(fit), 3) for group in groups for fit in group]
-        found = self._heaviest([optimiser.mode(fit) for fit in fits], 2 * _RIVAL)
-        fits = [self._renumbered(mode.fit) for mode in found[:_MAX_FINALISTS]]
-        fits += [other for fit in fits[:2] for other in self._placements(fit)]
+        found = self._heaviest([optimiser.mode(fit) for fit in fits], 2 * RIVAL)
+        fits = [self.numberings.preferred(mode.fit) for mode in found[:_MAX_FINALISTS]]
+        fits += [other for fit in fits[:2] for other in self.numberings.placements(fit)]
         found = self._heaviest([optimiser.mode(fit) for fit in fits], _KEPT)
-        if ordered_variables(model.model) or not self._numberings_have_mass(found):
+        if not self.numberings.are_modes(found):
             return found
         count = max(2, _MAX_RENUMBERED // math.factorial(self.labellings.n_states))
-        fits = [other for mode in found[:count] for other in self._other_numberings(mode.fit)]
+        fits = [other for mode in found[:count] for other in self.numberings.others(mode.fit)]
         return self._heaviest([*found, *map(optimiser.mode, fits)], _KEPT)
 
     def largest_mass(self, budget: float) -> float:

@@ -52,7 +52,9 @@ def symmetries(optimiser: Optimiser, mode: Mode) -> np.ndarray:
     others = [value for value in model.model.value_vars if value.name not in of_labels]
     state, found = mode.fit.state, [np.eye(len(values))]
     n_states = model.owners[rows[0]].graph.n_states
-    if n_states > _MOST_STATES or not all(v.dtype.startswith("float") for v in others):
+    # A Potential or a discrete variable may tell the states apart in some places only.
+    is_smooth = not model.model.potentials and all(v.dtype.startswith("float") for v in others)
+    if n_states > _MOST_STATES or not is_smooth:
         return np.array(found)
     shaken = rng.normal(state.values(others), 0.1)  # an initial 0 may hide what tells states apart
     if not (state := state.with_values(others, shaken).with_values(variables, values)).is_proper:

@@ -33,6 +33,11 @@ def read_elsewhere(factor):
     pm.Normal("other", factor * pm.modelcontext(None)["mu"][0], observed=1.0)
 
 
+def capped():
+    potts()
+    pm.Potential("cap", pm.math.switch(pm.modelcontext(None)["mu"][0] > 20, -np.inf, 0))
+
+
 #: name: (a model, its number of renumberings)
 MODELS = {
     "exchangeable": (potts, 6),
@@ -40,6 +45,7 @@ MODELS = {
     "a known label": (lambda: potts(labels=ONE_KNOWN), 2),
     "other data, by a slope that starts at 0": (lambda: read_elsewhere(pm.Normal("slope")), 2),
     "other data, by a switch": (lambda: read_elsewhere(pm.Bernoulli("switch", 0.1)), 1),
+    "a far bound on one state": (capped, 1),
     "a sign": (lambda: ising(0.0), 2),
     "a sign with its field": (lambda: ising(pm.Normal("h", 0, 0.1)), 2),
     "a fixed field": (lambda: ising(0.01), 1),
