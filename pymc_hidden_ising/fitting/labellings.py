@@ -9,7 +9,7 @@ import numpy as np
 from pymc_hidden_ising.fitting import clustering
 from pymc_hidden_ising.fitting.optimiser import Fit, Optimiser
 from pymc_hidden_ising.samplers.equilibrium import independent_labels, ordered_labels
-from pymc_hidden_ising.structure.numbering import best_order
+from pymc_hidden_ising.structure.numbering import best_order, distances
 from pymc_hidden_ising.structure.state import State
 
 _SMOOTHING = (2, 0, 1, 2, 4)  # passes over the graph, for one clustering after another
@@ -100,13 +100,21 @@ class Labellings:
         return places[np.argsort(places @ clustering.main_axis(features))]
 
     def numbered(
-        self, labels: np.ndarray, by_place: bool = False, part: slice = slice(None)
+        self, labels: np.ndarray, by_place: bool = False, part: slice | None = None
     ) -> np.ndarray:
-        """Give each class of a part the state whose initial values suit it. Ties go by place."""
-        own, count, found = labels[part], self.n_states, labels.copy()
-        suits = clustering.class_means(self._first_potentials[:, part], own, count) * (not by_place)
-        likeness = clustering.places(self.features[0][part], own, count) @ self._reference.T
-        found[part] = best_order(-suits - 1e-9 * (1 + abs(suits).max()) * likeness)[own]
+        """Give each class the state whose initial values suit it. Ties go by its place.
+
+        In a `part`, large classes choose first, so they keep their numbers whichever side of them a
+        small one lies on.
+        """
+        nodes, count, found = part or slice(None), self.n_states, labels.copy()
+        suits = clustering.class_means(self._first_potentials[:, nodes], labels[nodes], count)
+        suits *= not by_place
+        places = clustering.places(self.features[0][nodes], labels[nodes], count)
+        gaps = distances(places, self._reference)
+        if part:
+            gaps *= (np.bincount(labels[nodes], minlength=count)[:, None] + 1) / len(labels)
+        found[nodes] = best_order(1e-9 * (1 + abs(suits).max()) * gaps - suits)[labels[nodes]]
         return found
 
     def swapped(self, labels: np.ndarray, pair: tuple[int, int], part: slice) -> np.ndarray:

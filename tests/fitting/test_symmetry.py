@@ -82,3 +82,13 @@ def test_a_mode_whose_classes_overlap_is_not_counted_twice(rng):
         pmhi.HiddenPotts("x", WIDE, 1.5, classes, observed=x)
         mu = draws_of(sample(1500, 500, compute_convergence_checks=False), "mu")
     assert_chain_mean(mu.max(axis=1) > 1.5, apart, slack=0.01)
+
+
+def test_a_full_class_keeps_its_number_whichever_side_the_others_lie_on(rng):
+    x = rng.normal(size=120)
+    x[[10, 75]] = -4.5, 5
+    with pm.Model():
+        classes = pm.Normal.dist(pm.Normal("mu", 0, 2, shape=3))
+        pmhi.HiddenPotts("x", WIDE, 2.0, classes, observed=x)
+        mu = draws_of(sample(300, 300, chains=4, compute_convergence_checks=False), "mu")
+    assert (abs(mu - x.mean()) < 0.4).mean(axis=0).max() > 0.9
