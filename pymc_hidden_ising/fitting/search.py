@@ -247,8 +247,14 @@ def first_guess(state: State, rng: np.random.Generator) -> State:
 
 def search(state: State, rng: np.random.Generator) -> tuple[State, list[tuple[Optimiser, list]]]:
     """A start in the heaviest mode, and for each group of sets its optimiser and its modes."""
-    state, found = with_possible_labels(state, rng), []
-    for optimiser in optimisers(state, rng):
+    given = state = with_possible_labels(state, rng)
+    groups, found = optimisers(state, rng), []
+    if len(groups) > 1:  # unfitted sets would distort a scale that they share with the others
+        for optimiser in groups * 2:
+            state = Search(optimiser, state).first_guess().state
+    for optimiser in groups:
+        state = state.at({v.name: given.point[v.name] for v in optimiser.fitted})
+        state = state.labelled({row: given.labels[row] for row in optimiser.rows})
         found.append((optimiser, Search(optimiser, state).modes()))
         state = found[-1][1][0].fit.state
     if not found:

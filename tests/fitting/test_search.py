@@ -177,3 +177,17 @@ def test_beta_comes_down_from_far_above_the_critical_value_beside_an_unknown_fie
     starts = pmhi.LabelStep(model.value_vars, model=model).compiled, model.initial_point()
     found = [search(State.initial(*starts), own)[0].rows[0].strengths for own in rng.spawn(6)]
     np.testing.assert_allclose(found, 0.8, atol=0.2)
+
+
+def test_labels_that_wait_for_their_search_do_not_inflate_a_shared_scale(rng):
+    signs = np.repeat([-1.0, 1], 288)
+    with pm.Model() as model:
+        sigma = pm.HalfNormal("sigma", 20)
+        for name in "xy":
+            theta, data = pm.HalfNormal(f"theta_{name}"), rng.normal(3 * signs)
+            pmhi.HiddenIsingNormal(name, LATTICE, 0.3, theta, sigma=sigma, observed=data)
+    state = State.initial(
+        pmhi.LabelStep(model.value_vars, model=model).compiled, model.initial_point()
+    )
+    scales = [np.exp(modes[0].fit.state.point["sigma_log__"]) for _, modes in search(state, rng)[1]]
+    np.testing.assert_allclose(scales, [1, 1], atol=Z / 1152**0.5)
