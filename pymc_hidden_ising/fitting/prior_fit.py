@@ -139,7 +139,7 @@ def settle(state: State, relabel: Callable[[State], State], rng: Generator) -> S
             break
         shares = np.where(gradient * last < 0, shares / 3, np.minimum(1.25 * shares, 1))
         step, sds = curvature.root @ whitened, curvature.diagonal**-0.5
-        if abs(gradient * sds).max() > _FAR:
+        if len(last) > 1 and abs(gradient * sds).max() > _FAR:
             step, damping = shares * _shortened(state, gradient * sds**2, alone=True), 1.0
         else:
             damping = damping / 2 if gradient @ last < 0 else min(1.25 * damping, 1.5)
