@@ -18,6 +18,12 @@ kernel = numba.njit(cache=True, nogil=True, no_cfunc_wrapper=True, **OPTIONS)
 inline = numba.njit(forceinline=True, **_INTERNAL, **OPTIONS)
 
 
+def keep_freed_memory() -> None:
+    """Until it has freed one large block, glibc hands big temporaries back to the system after each
+    call, and faulting them in again costs several times the arithmetic."""
+    np.empty(31 * 2**20, np.uint8)
+
+
 _ROUNDER = 1.5 * 2.0**52
 _INVERSE_FACTORIALS = tuple(1 / math.factorial(order) for order in range(12, -1, -1))
 

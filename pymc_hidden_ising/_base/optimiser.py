@@ -13,6 +13,7 @@ from pymc_hidden_ising._base import differences
 Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
 MAX_DENSE = 400  # parameters; past it, only the diagonal is measured
+_ALWAYS_DENSE, _NEARLY_DIAGONAL = 60, 0.35  # between the two, only if that is nearly all there is
 _PROBES = 12  # for Hutchinson's estimate of a diagonal
 _MAX_SECANTS, _SETTLED = 10, 2.0  # and the log-ratio between two steps that counts as no change
 _MAX_STRIDES = 50  # which on a log scale spans any units
@@ -24,6 +25,7 @@ class Curvature:
     """A precision matrix, or its diagonal. Its eigenvalues count by their size."""
 
     precision: np.ndarray
+    is_rough: bool = False  # a diagonal that leaves out much
 
     @property
     def diagonal(self) -> np.ndarray:
@@ -37,6 +39,12 @@ class Curvature:
             return 1 / scales
         values, vectors = np.linalg.eigh(self.precision / np.outer(scales, scales))
         return vectors / np.sqrt(np.maximum(abs(values), 1e-8)) / scales[:, None]
+
+    @cached_property
+    def positive(self) -> np.ndarray:
+        """The precision matrix that goes with `root`."""
+        inverse = np.linalg.inv(self.root)
+        return inverse.T @ inverse
 
     @property
     def log_volume(self) -> float:
@@ -55,16 +63,16 @@ def measure(
     def gradient(values: np.ndarray) -> np.ndarray:
         return objective(values)[1]
 
+    is_dense = len(point) <= _ALWAYS_DENSE or bool(last and last.precision.ndim == 2)
     steps = _SECANT * last.diagonal**-0.5 if last else 1e-3 * np.maximum(abs(point), 1e-2)
     too_short, too_long = np.zeros(len(point)), np.full(len(point), np.inf)
     for _ in range(_MAX_SECANTS):
-        if len(point) <= MAX_DENSE:
+        if is_dense:
             found = differences.hessian(gradient, point, steps)
         else:
             probes = rng.choice([-1.0, 1.0], (_PROBES, len(point))) * steps
-            found = (
-                np.mean([(gradient(point + v) - gradient(point - v)) / v for v in probes], 0) / 2
-            )
+            slopes = np.array([(gradient(point + v) - gradient(point - v)) / v for v in probes]) / 2
+            found = slopes.mean(axis=0)
         diagonal = Curvature(found).diagonal
         better = np.where(np.isfinite(diagonal), _SECANT * diagonal**-0.5, 0)
         better = np.clip(better, steps / 1e3, steps * 1e3)
@@ -77,7 +85,11 @@ def measure(
             break
     found, least = np.nan_to_num(found, posinf=0, neginf=0), (_SECANT / steps) ** 2
     if found.ndim == 1:
-        return Curvature(least)
+        # The probes differ by the root of each row's summed squared correlations.
+        is_rough = not np.quantile(slopes.std(axis=0) / least, 0.98) < _NEARLY_DIAGONAL
+        if is_rough and len(point) <= MAX_DENSE:
+            return measure(objective, point, Curvature(np.diag(least)), rng)
+        return Curvature(least, is_rough)
     np.fill_diagonal(found, np.where(np.diag(found) < -least / 2, -least, least))
     return Curvature(found)
 
@@ -90,21 +102,29 @@ def climb(
     apply = np.multiply if curvature.root.ndim == 1 else np.matmul
     first, gradient = objective(start)
     # L-BFGS's first step has length 1, which this makes Newton's step.
-    length = float(np.linalg.norm(apply(curvature.root.T, gradient)))
+    length = float(np.linalg.norm(slope := apply(curvature.root.T, gradient)))
     if not (np.isfinite(first) and 0.3 < length < np.inf):
         return start, 0.0
-    root = curvature.root * length
+    root = curvature.root
+    if n_steps <= 2:  # Newton's step will do, if it gains about what it promises
+        end = start - apply(root, slope)
+        if 0.3 < (gain := first - objective(end)[0]) / length**2 < 0.7:
+            return end, gain
 
     def whitened(offset: np.ndarray) -> tuple[float, np.ndarray]:
-        value, gradient = objective(start + apply(root, offset))
+        if not offset.any():
+            return 0.0, slope / length
+        value, gradient = objective(start + apply(root, offset * length))
         value = (value - first) / length**2
         if -np.inf < value < 10 and np.isfinite(gradient).all():
-            return value, apply(root.T, gradient) / length**2
+            return value, apply(root.T, gradient) / length
         return 1.0, 4 * offset / (offset @ offset)  # a wall, from which the search backs off
 
     options = {"maxiter": n_steps, "maxfun": 3 * n_steps + 10, "gtol": 0.05 / length, "ftol": 0}
     fit = minimize(whitened, np.zeros(len(start)), jac=True, method="L-BFGS-B", options=options)
-    return (start + apply(root, fit.x), -fit.fun * length**2) if fit.fun < 0 else (start, 0.0)
+    return (
+        (start + apply(root, fit.x * length), -fit.fun * length**2) if fit.fun < 0 else (start, 0.0)
+    )
 
 
 @np.errstate(all="ignore")

@@ -19,7 +19,7 @@ from pymc_hidden_ising.distributions.graph_tools import (
     numpy_function,
     starting_point,
 )
-from pymc_hidden_ising.distributions.pytensor_internals import op_name
+from pymc_hidden_ising.tape.op_names import op_name
 
 _REACHES = np.geomspace(0.01, 50, 200)  # of the probes, relative to the initial values
 _ROUNDING = 1e-9

@@ -1,6 +1,6 @@
 """Components: ordinary PyMC distributions, one for each state."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,7 +31,7 @@ from pymc_hidden_ising.distributions.graph_tools import (
     substitute,
 )
 from pymc_hidden_ising.distributions.pymc_internals import WRAPPERS, logprob_of
-from pymc_hidden_ising.distributions.pytensor_internals import op_name
+from pymc_hidden_ising.tape.op_names import op_name
 
 _PASS_A_LIST = (
     "Pass a list as comp_dists, with one distribution for each state, as in "
@@ -162,17 +162,42 @@ def _in_state(variable: Tensor, state: int, core_ndim: int) -> Tensor:
     length = shape.pop(axis)
     if not _is_distribution(variable) or variable.name:
         return variable[(*[slice(None)] * axis, state if length > 1 else 0)]
-    op, size = variable.owner.op, shape[: len(shape) - variable.owner.op.ndim_supp]
+    size = shape[: len(shape) - variable.owner.op.ndim_supp]
+    return _rebuilt(variable, lambda part, ndim: _in_state(part, state, ndim), core_ndim, size)
+
+
+def taken(variable: Tensor, indices: Tensor, core_ndim: int, sources: list[Tensor]) -> Tensor:
+    """A distribution or parameter at some indices of the axis that precedes its last `core_ndim`.
+
+    Elementwise Ops are applied afterwards. Whatever gets indexed is added to `sources`.
+    """
+    if _is_distribution(variable) and not variable.name:
+        return _rebuilt(variable, lambda p, ndim: taken(p, indices, ndim, sources), core_ndim, None)
+    axis = variable.ndim - 1 - core_ndim
+    if axis < 0 or variable.type.shape[axis] == 1:
+        return variable
+    if isinstance(getattr(variable.owner, "op", None), Elemwise):
+        inputs = (taken(part, indices, core_ndim, sources) for part in variable.owner.inputs)
+        return variable.owner.op(*inputs)
+    sources.append(pt.moveaxis(variable, axis, 0) if axis else variable)
+    return variable[(*[slice(None)] * axis, indices)]
+
+
+def _rebuilt(distribution: Tensor, change: Callable, core_ndim: int, size: Any) -> Tensor:
+    """With `change(parameter, its core_ndim)` in place of each parameter."""
+    op = distribution.owner.op
     if isinstance(op, TruncatedRV):
-        *inputs, lower, upper = variable.owner.inputs
+        *inputs, lower, upper = distribution.owner.inputs
         parts = op.base_rv_op.make_node(*inputs).default_output(), lower, upper
-        return op.rv_op(*(_in_state(p, state, core_ndim) for p in parts), op.max_n_steps, size=size)
+        return op.rv_op(*(change(part, core_ndim) for part in parts), op.max_n_steps, size=size)
     wraps_others = op_name(op) in WRAPPERS
-    if not (wraps_others or _can_be_rebuilt(variable)):
+    if not (wraps_others or _can_be_rebuilt(distribution)):
         raise ValueError(_PASS_A_LIST)
-    pairs = zip(op.dist_params(variable.owner), op.ndims_params, strict=True)
-    parameters = [_in_state(p, state, ndim + core_ndim - op.ndim_supp) for p, ndim in pairs]
-    return op.rv_op(*parameters, size=size) if wraps_others else like(variable, parameters, size)
+    pairs = zip(op.dist_params(distribution.owner), op.ndims_params, strict=True)
+    parameters = [change(part, ndim + core_ndim - op.ndim_supp) for part, ndim in pairs]
+    return (
+        op.rv_op(*parameters, size=size) if wraps_others else like(distribution, parameters, size)
+    )
 
 
 def parameters_of(component: Tensor) -> list[Tensor]:

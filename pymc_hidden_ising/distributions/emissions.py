@@ -14,7 +14,8 @@ from pytensor.graph.traversal import toposort
 
 from pymc_hidden_ising.distributions.components import like, logp_of, stacked_parameters
 from pymc_hidden_ising.distributions.graph_tools import Tensor, evaluate, kind_of, substitute
-from pymc_hidden_ising.distributions.pytensor_internals import keep_missing_as_nan, op_name
+from pymc_hidden_ising.distributions.pytensor_internals import keep_missing_as_nan
+from pymc_hidden_ising.tape.op_names import op_name
 
 
 def may_be_missing(value: Tensor) -> bool:

@@ -1,8 +1,9 @@
 """Questions about PyTensor graphs, answered without waiting for a compiler."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
 from functools import partial
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, TypeVar
 from uuid import uuid4
 
 import numpy as np
@@ -22,10 +23,12 @@ from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.random.type import RandomType
 
 from pymc_hidden_ising.distributions.pytensor_internals import without_traces
+from pymc_hidden_ising.tape.linker import TAPE, suits_a_tape
 
 Tensor: TypeAlias = pt.TensorVariable
 Model: TypeAlias = pm.Model
 Point: TypeAlias = dict[str, np.ndarray]
+Made = TypeVar("Made")
 
 NUMPY = Mode(linker="py", optimizer="fast_compile")
 
@@ -49,13 +52,30 @@ def numpy_function(
     return partial(_quietly, function)
 
 
+def quickest(make: Callable[..., Made], options: dict[str, Any], function_of: Callable) -> Made:
+    """What `make(**options)` compiles: as a tape, unless a mode is given or the graph needs more.
+
+    PyTensor's fastmath would let code that is fresh from the compiler sum in another order than
+    the same code from its cache, and a seed would not fix the draws.
+    """
+    if "mode" not in options and suits_a_tape(function_of(made := make(mode=TAPE, **options))):
+        return made
+    with pytensor.config.change_flags(numba__fastmath=False):
+        return make(**options)
+
+
+def quick_function(
+    model: Model | None, inputs: Sequence[Tensor], outputs: Sequence[Tensor], **options: Any
+) -> Any:
+    """A function for many calls, which checks parameters if the model does."""
+    make = partial(compile_graph, list(inputs), without_traces(outputs), on_unused_input="ignore")
+    with model or nullcontext():
+        return quickest(make, options, lambda function: function)
+
+
 def point_function(model: Model, outputs: Sequence[Tensor], **options: Any) -> PointFunc:
-    """A compiled function of a whole point, for outputs in terms of the value variables."""
-    with model:
-        function = compile_graph(
-            model.value_vars, list(outputs), on_unused_input="ignore", **options
-        )
-    return PointFunc(function)
+    """A `quick_function` of a whole point, for outputs in terms of the value variables."""
+    return PointFunc(quick_function(model, model.value_vars, outputs, **options))
 
 
 def values_behind(model: Model, graphs: Iterable[Tensor]) -> list[Tensor]:

@@ -121,6 +121,16 @@ def step_for(rv: TensorVariable, has_gradient: bool) -> type[BlockedStep]:
     return max(others, key=lambda method: method._competence(rv, has_gradient))
 
 
+def function_behind(value_and_gradient: Any) -> Any:
+    return value_and_gradient._pytensor_function
+
+
+def adaptation_like(kind: type, adaptation: Any) -> Any:
+    """A fresh adaptation of the step size, of another class but with the same settings."""
+    names = "_initial_step", "_target", "_gamma", "_k", "_t0"
+    return kind(*(getattr(adaptation, name) for name in names))
+
+
 def give_metric(nuts: pm.NUTS, potential: Any) -> None:
     nuts.potential = nuts.integrator._potential = potential
 

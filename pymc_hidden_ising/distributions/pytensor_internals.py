@@ -13,31 +13,7 @@ from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors, graph_inputs
 from pytensor.link.basic import Container
 
-# Ops by name, since the versions differ in which of these exist.
-SHAPES = {"Shape", "Shape_i"}
-GATHERS = {"AdvancedSubtensor", "AdvancedSubtensor1"}
-SCATTERS = {"IncSubtensor", "AdvancedIncSubtensor", "AdvancedIncSubtensor1"}
-#: These only copy elements of their first input.
-MOVERS = GATHERS | {
-    "Alloc",
-    "Assert",
-    "CheckAndRaise",
-    "DimShuffle",
-    "JoinDims",
-    "Repeat",
-    "Reshape",
-    "SpecifyShape",
-    "SplitDims",
-    "Subtensor",
-    "ViewOp",
-}
-#: These only name the axes of their input, or forget the names.
-RENAMERS = {"XTensorFromTensor", "TensorFromXTensor"}
-
-
-def op_name(op: Op | None) -> str:
-    """The name of an Op's class, or of the one that it applies over batch axes."""
-    return type(getattr(op, "core_op", op)).__name__
+from pymc_hidden_ising.tape.op_names import RENAMERS, op_name
 
 
 def without_named_dims(graph: Variable) -> Variable:

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 from scipy import sparse
-from scipy.cluster.vq import kmeans2, vq
 
 from pymc_hidden_ising.samplers.sweeper import Sweeper
 
-_MAX_FEATURES, _MAX_POINTS = 30, 4000
+_MAX_FEATURES, _MAX_POINTS, _ROUNDS = 30, 4000, 12
 
 
 def prepared_features(values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -41,14 +40,24 @@ def smoothed(features: np.ndarray, sweepers: Sequence[Sweeper]) -> np.ndarray:
 
 
 def clusters(features: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """k-means from a random start, fitted on a sample of the rows."""
+    """k-means++, fitted on a sample of the rows. SciPy's would import JAX, where PyMC has one."""
     sample = features[
         rng.integers(len(features), size=min(max(len(features), 4 * count), _MAX_POINTS))
     ]
     sample = sample + rng.normal(0, 1e-6 * sample.std() + 1e-12, sample.shape)  # breaks ties
-    with warnings.catch_warnings(action="ignore"):  # an empty cluster does no harm
-        centres = kmeans2(sample, count, 12, minit="++", seed=rng, check_finite=False)[0]
-    return vq(features, centres, check_finite=False)[0].astype(np.int8)
+    centres, gaps = np.empty((count, sample.shape[1])), np.full(len(sample), 1e300)
+    for centre in centres:  # each far from those before it
+        centre[:] = sample[np.searchsorted(totals := gaps.cumsum(), rng.random() * totals[-1])]
+        gaps = np.minimum(gaps, np.einsum("ij,ij->i", *[sample - centre] * 2))
+    for _ in range(_ROUNDS):
+        members = np.eye(count).take(_nearest(sample, centres), axis=0).T
+        sizes = members @ np.ones((len(sample), 1))
+        np.divide(members @ sample, sizes, out=centres, where=sizes > 0)
+    return _nearest(features, centres).astype(np.int8)
+
+
+def _nearest(features: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    return (features @ centres.T - np.square(centres).sum(axis=1) / 2).argmax(axis=1)
 
 
 def class_means(values: np.ndarray, labels: np.ndarray, count: int) -> np.ndarray:

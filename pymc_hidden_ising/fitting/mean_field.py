@@ -27,6 +27,7 @@ from pymc_hidden_ising.fitting.laplace import evidence_bound, fit_gaussian
 from pymc_hidden_ising.results.arviz_hosts import Results, build_results
 from pymc_hidden_ising.results.draws import axes_of, node_axes
 from pymc_hidden_ising.structure.conditional import Conditional
+from pymc_hidden_ising.structure.densities import Densities
 from pymc_hidden_ising.structure.hidden_data import HiddenData
 from pymc_hidden_ising.structure.label_sets import LabelSet, latent_sets, reads
 
@@ -76,7 +77,7 @@ def _log_bound(model: Model, sets: list[LabelSet], rvs: list[Tensor]) -> Tensor:
 
 def _label_summary(labels: LabelSet, values: list[Tensor], mode: list[np.ndarray]) -> dict:
     conditional, solver = (
-        Conditional(labels, HiddenData(labels), [], {}),
+        Conditional(labels, Densities(HiddenData(labels)), [], {}),
         labels.law.graph.solver("mean_field"),
     )
     rows = conditional.rows(iter(numpy_function(values, conditional.outputs, rewrite=False)(*mode)))

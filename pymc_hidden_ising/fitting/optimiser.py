@@ -118,8 +118,9 @@ class Optimiser:
     def relax(self, fit: Fit, turns: int, first_scale: float = 1.0) -> Fit:
         """Stochastic EM. The score is roughly the density with the labels summed out."""
         scores, scales = [], np.minimum(np.linspace(first_scale, 2 - first_scale, turns), 1)
+        first_steps = 25 if self.model.is_small else 6
         for turn, scale in enumerate(scales):
-            state, lost = self._scattered(self.climb(fit, 2 if turn else 25))
+            state, lost = self._scattered(self.climb(fit, 2 if turn else first_steps))
             fit = fit._replace(state=(state := self.swept(state, scale)))
             if turn >= turns - max(2, turns // 4):
                 spread = sum(entropy(state.targets[row], state.labels[row]) for row in self.rows)

@@ -20,6 +20,7 @@ from pymc_hidden_ising.distributions.registration import is_label_variable
 from pymc_hidden_ising.posterior.state_traits import States
 from pymc_hidden_ising.results.arviz_hosts import Results, read_groups
 from pymc_hidden_ising.results.draws import evaluate_draws, point_of, posterior_of, variable_of
+from pymc_hidden_ising.structure.class_tables import densities_of
 from pymc_hidden_ising.structure.conditional import Conditional, Row
 from pymc_hidden_ising.structure.hidden_data import HiddenData
 from pymc_hidden_ising.structure.label_sets import LabelSet, latent_sets
@@ -66,7 +67,8 @@ class LabelLaws:
             self.terms = [as_tensor(term) for term in model.logp(readers, sum=False)]
         self.point = self._first_point()
         self.data = None if labels.hidden is None else HiddenData(labels)
-        self.conditional = Conditional(labels, self.data, self.terms, self.point)
+        densities = self.data and densities_of(self.data, self.point)
+        self.conditional = Conditional(labels, densities, self.terms, self.point)
         known = self.conditional.known
         #: The state of each label that is data, and -1 for the others.
         self.known = np.full(labels.free_mask.size, -1, np.int8) if known is None else known.ravel()
@@ -85,7 +87,9 @@ class LabelLaws:
     def _first_point(self) -> Point:
         """The first draw, with made-up labels, which need not have been stored."""
         labels, own = self.labels, self.labels.value
-        values = values_behind(labels.model, self.terms)
+        values = values_behind(labels.model, self.terms) + (
+            [] if labels.hidden is None else labels.data_parents
+        )
         point = point_of(self.posterior, [value for value in values if value is not own])
         if own is not None:
             shape = labels.shape if labels.variable is labels.labels else labels.free_mask.sum()

@@ -9,7 +9,7 @@ import weakref
 import numpy as np
 
 from pymc_hidden_ising._base.messages import warn
-from pymc_hidden_ising.distributions.graph_tools import NUMPY, Model, Point, starting_point
+from pymc_hidden_ising.distributions.graph_tools import Model, Point, starting_point
 from pymc_hidden_ising.fitting.optimiser import Fit
 from pymc_hidden_ising.fitting.search import Search, optimisers, with_possible_labels
 from pymc_hidden_ising.planning import costs
@@ -31,7 +31,7 @@ def _gaps(model: Model, draws: list[Point]) -> np.ndarray:
         np.random.default_rng(0),
         [starting_point(model, model.free_RVs, d) for d in draws],
     )
-    compiled = CompiledModel(model, label_sets(model), model.value_vars, points[0], {"mode": NUMPY})
+    compiled = CompiledModel(model, label_sets(model), model.value_vars, points[0], {})
     states = [with_possible_labels(State.initial(compiled, point), rng) for point in points]
     gaps = np.zeros(len(states))
     for optimiser in optimisers(states[0], rng):

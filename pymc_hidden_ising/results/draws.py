@@ -8,18 +8,23 @@ import numpy as np
 import pandas as pd
 import pytensor.tensor as pt
 import xarray as xr
-from pymc.pytensorf import compile as compile_graph
 from pytensor.graph.replace import vectorize_graph
 from pytensor.graph.traversal import ancestors, toposort
 
-from pymc_hidden_ising.distributions.graph_tools import Model, Point, Tensor, numpy_function
+from pymc_hidden_ising.distributions.graph_tools import (
+    Model,
+    Point,
+    Tensor,
+    numpy_function,
+    quick_function,
+)
 from pymc_hidden_ising.graphs.nodes import as_index, as_table_index
 from pymc_hidden_ising.results.arviz_hosts import Results, read_groups
 from pymc_hidden_ising.structure.label_sets import LabelSet
 
 MAX_RESULT_BYTES = 2**33
 _CHUNK_VALUES = 200_000
-_WORTH_COMPILING = 1e8  # values to compute
+_WORTH_A_TAPE = 1e7  # values to compute
 
 
 def posterior_of(idata: Results) -> xr.Dataset:
@@ -132,23 +137,22 @@ def evaluate_chunks(
 ) -> Iterator[Sequence[np.ndarray]]:
     """The outputs at a few draws after another, with a first axis for the draw.
 
-    `size` is about how many values one draw computes: large jobs are compiled, and small draws
-    are evaluated in chunks.
+    `size` is about how many values one draw computes: large jobs get a quick function, and
+    small draws are evaluated in chunks.
     """
     rows = draws_of(posterior, inputs)
     n_draws, chunk = posterior.sizes["chain"] * posterior.sizes["draw"], _CHUNK_VALUES // size
-    function: Callable
     if not inputs:
         values = numpy_function([], outputs)()
         yield [np.broadcast_to(value, (n_draws, *value.shape)) for value in values]
         return
-    if n_draws * size > _WORTH_COMPILING:
-        function = compile_graph(list(inputs), list(outputs), on_unused_input="ignore")
-    elif min(chunk, n_draws) > 10 and (for_many := _for_many_draws(inputs, outputs)):
+    is_large = n_draws * size > _WORTH_A_TAPE
+    if not is_large and min(chunk, n_draws) > 10 and (for_many := _for_many_draws(inputs, outputs)):
         yield from _in_chunks(for_many, outputs, rows, chunk)
         return
-    else:
-        function = numpy_function(inputs, outputs)
+    function = (
+        quick_function(None, inputs, outputs) if is_large else numpy_function(inputs, outputs)
+    )
     for draw in range(n_draws):
         yield [value[None] for value in function(*(row[draw, ...] for row in rows))]
 

@@ -6,9 +6,9 @@ the same nodes, which enters through the number of nodes in each state.
 
 import numpy as np
 
-from pymc_hidden_ising._base.jit import inline, kernel
+from pymc_hidden_ising._base.jit import inline, kernel, larger
 from pymc_hidden_ising.samplers.node_terms import column_of, scale_potentials
-from pymc_hidden_ising.samplers.randomness import add_noise, best_state, uniform
+from pymc_hidden_ising.samplers.randomness import add_noise, best_state, choose, uniform
 
 _BATCH = 256
 
@@ -68,6 +68,43 @@ def update_by_counts(
         _by_counts(3, nodes, rows, labels, powers, factors, columns, seed)
     else:
         _by_counts(len(factors), nodes, rows, labels, powers, factors, columns, seed)
+
+
+@kernel
+def update_by_products(
+    nodes: np.ndarray,
+    rows: tuple,
+    labels: np.ndarray,
+    gains: np.ndarray,
+    factors: np.ndarray,
+    columns: np.ndarray,
+    seed: int,
+) -> None:
+    """Redraw each of `nodes` in turn, where each edge has a gain of at least 1 for agreeing.
+
+    No factor exceeds 1, which bounds the chance of all the other states. A random number that is
+    further than that from both 0 and 1 keeps the label, and then they need no computing.
+    """
+    (indptr, indices), (n_states, n_columns) = rows, factors.shape
+    weights = np.empty(n_states)
+    for node in nodes:
+        column, label = column_of(node, columns, n_columns), np.uint8(labels[node])
+        first, stop = np.uint64(indptr[node]), indptr[node + np.uint32(1)]
+        own, every, entry = 1.0, n_states - 1.0, first
+        while entry < stop:
+            own *= larger(gains[entry] * (np.uint8(labels[indices[entry]]) == label), 1.0)
+            every *= gains[entry]
+            entry += np.uint64(1)
+        chance = uniform(seed, node)
+        nearest = min(chance, 1 - chance)
+        if nearest * factors[label, column] * own > (1 - nearest) * every / own:
+            continue
+        for k in range(n_states):
+            weights[k] = factors[k, column]
+        while first < stop:
+            weights[np.uint8(labels[indices[first]])] *= gains[first]
+            first += np.uint64(1)
+        labels[node] = choose(weights, chance)
 
 
 @inline

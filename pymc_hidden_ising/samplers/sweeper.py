@@ -14,6 +14,7 @@ from pymc_hidden_ising.samplers.node_terms import class_sizes
 
 _THREADED_FROM = 100_000  # nodes
 _N_BLOCKS = 8
+_SPARSE = 12  # neighbours on average, past which sums are quicker than products
 _FAINT = 3e-3  # of the heaviest weight: such edges seldom hold a label in place
 
 
@@ -46,6 +47,9 @@ class Sweeper:
         countable = len(parts) == 1 and 0 < self.max_degree <= max_counted_degree(n_states)
         if countable and np.ptp(self.weights) == 0:
             self.common_weight = float(self.weights[0, 0])
+        is_sparse = self.matrix.nnz < _SPARSE * n and not self.complete_weights.any()
+        self.suits_products = is_sparse and self.is_attracting and n_states > 2
+        self.last_gains = b"", np.empty(0)
         self._cut_into_blocks()
 
     def _cut_into_blocks(self) -> None:
@@ -140,7 +144,7 @@ class Sweeper:
     @cached_property
     def site_cost(self) -> float:
         """Rough nanoseconds for a sweep of the sites, calls from Python included."""
-        per_state = 1.0 if self.common_weight else 4.0
+        per_state = 1.0 if self.common_weight or self.suits_products else 4.0
         return 5000 + (2 + per_state * self.n_states) * self.n_nodes + 0.7 * self.matrix.nnz
 
     @cached_property

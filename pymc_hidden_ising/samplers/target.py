@@ -89,6 +89,15 @@ class Target:
         return np.exp(self.scale * (self.sweeper.common_weight or 0.0) * degrees)
 
     @property
+    def _gains(self) -> np.ndarray:
+        """The sweeper keeps the last ones, since one law after another has the same strengths."""
+        strengths, gains = self.sweeper.last_gains
+        if strengths != self.strengths.tobytes():
+            gains = np.exp(self.scale * self.entry_weights)
+            self.sweeper.last_gains = self.strengths.tobytes(), gains
+        return gains
+
+    @property
     def is_proper(self) -> bool:
         """Whether no potential is NaN or +inf, and every node has a possible state."""
         return bool(np.isfinite(self._factors[1]))
@@ -156,6 +165,8 @@ class Target:
         law: tuple
         if sweeper.common_weight and self.load < _SAFE_LOAD:
             kernel, law = gibbs.update_by_counts, (self._powers, self._factors[0])
+        elif sweeper.suits_products and self.load < _SAFE_LOAD:
+            kernel, law = gibbs.update_by_products, (self._gains, self._factors[0])
         else:
             kernel, law = gibbs.update_by_scores, (*self._graph[1:], self.potentials)
 

@@ -14,7 +14,7 @@ from typing import Any, ClassVar, NamedTuple
 import numba
 import numpy as np
 
-from pymc_hidden_ising._base.jit import OPTIONS, inline, is_finite
+from pymc_hidden_ising._base.jit import OPTIONS, inline, is_finite, keep_freed_memory
 from pymc_hidden_ising._base.messages import warn
 from pymc_hidden_ising.samplers.randomness import next_seed
 
@@ -44,9 +44,7 @@ class Solution(NamedTuple):
 
 @cache
 def _compiled(entry: Callable) -> tuple[Any, Callable]:
-    # Until it has freed one large block, glibc hands big temporaries back to the system after each
-    # call, and faulting them in again costs several times the arithmetic.
-    np.empty(31 * 2**20, np.uint8)
+    keep_freed_memory()
     function = numba.cfunc(ENTRY_SIGNATURE, cache=True, **OPTIONS)(entry)
     return function, _C_ENTRY(function.address)
 

@@ -12,7 +12,7 @@ from pymc_hidden_ising.structure.state import State
 
 _TUNED_AT, _RETUNED_IF_SMALL = (80,), (20, 300, 600)  # iterations
 _MAX_SWEEPS = 12
-_SWEEPS_SHARE, _BLOCKS_SHARE = 0.6, 0.1  # of the cost of the rest of an iteration
+_SWEEPS_SHARE, _BLOCKS_SHARE = 0.5, 0.1  # of the cost of the rest of an iteration
 _SMALL_ALLOWANCE = 1e6  # nanoseconds for blocks in each iteration of a small model
 
 
@@ -52,7 +52,7 @@ class LabelMove(Move):
         model, kernels = state.model, tuning.kernels.values()
         sizes = (own.table.size if own.table else own.set.free_mask.size for own in model.sets)
         gradients = (costs.CALL_OVERHEAD + 8 * sum(sizes)) * tuning.tree_size * bool(model.smooth)
-        potentials = 8 * sum(state.targets[row].potentials.size for row in tuning.kernels)
+        potentials = 3 * sum(state.targets[row].potentials.size for row in tuning.kernels)
         rest, sweep = costs.STEP_OVERHEAD + potentials + gradients, sum(k.cost for k in kernels) + 1
         if self._interleaved:
             count = max(2, _SWEEPS_SHARE * rest / (sweep + costs.CALL_OVERHEAD))

@@ -25,13 +25,20 @@ class Tuning:
     points: list[Point] = field(default_factory=list)  # some so far, for which to plan blocks
     n_rounds: int = 1  # of all the moves, in an iteration
     n_sweeps: int = 1
-    tree_size: float = 7.0  # NUTS's, on average
+    tree_size: float = 4.0  # NUTS's, on average
     block_allowance: float = 0.0
     proposals: list[Any] = field(default_factory=list)  # of the leaps
     beta: Any = None
     normaliser: Any = None
     nuts: Any = None
     shares: list[Share] = field(default_factory=list)
+
+    def keeps(self, old: State, new: State, rng: Generator) -> bool:
+        """Whether to keep a move that was reversible for `State.density`."""
+        if not self.allows(old, new):
+            return False
+        gain = new.excess() - old.excess()
+        return gain >= 0 or gain > -rng.exponential()
 
     def allows(self, old: State, new: State) -> bool:
         """Whether the labels have a law at the new state, and it leaves no share."""

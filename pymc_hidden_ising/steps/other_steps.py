@@ -47,7 +47,7 @@ class OtherSteps(Move):
             step.tune = tuning.is_adapting
             point, statistics = step_on(step, state.shown())
             moved = state.at({variable.name: point[variable.name] for variable in step.vars})
-            state = moved if moved.is_proper else state
+            state = moved if tuning.keeps(state, moved, rng) else state
             for own in statistics if step in self.guests else ():
                 info |= own
         return state, info

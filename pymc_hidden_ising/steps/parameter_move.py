@@ -11,17 +11,23 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
-from pymc.step_methods.hmc.quadpotential import QuadPotentialDiagAdapt, QuadPotentialFull
+from pymc.step_methods.hmc.quadpotential import (
+    QuadPotentialDiag,
+    QuadPotentialDiagAdapt,
+    QuadPotentialFull,
+)
 
 from pymc_hidden_ising._base.optimiser import Curvature, measure
 from pymc_hidden_ising.distributions.graph_tools import Point
-from pymc_hidden_ising.distributions.pymc_internals import give_metric
+from pymc_hidden_ising.distributions.pymc_internals import adaptation_like, give_metric
 from pymc_hidden_ising.fitting.optimiser import objective_of
+from pymc_hidden_ising.steps.integrator import BoundedAdaptation, TurningIntegrator
 from pymc_hidden_ising.steps.moves import Generator, Info, Move, Tuning
 from pymc_hidden_ising.structure.compiled import CompiledModel
 from pymc_hidden_ising.structure.state import State
 
 _MEASURED_AT = (5, 10, 20, 40, 80, 160, 320)  # tuning iterations
+_COSTLY = 100**2  # entries of a curvature that is measured at only a few of those
 _AVERAGED = 4  # measurements
 _MAX_METRICS, _NEW_METRIC = 24, 1.5  # and the distance in log class sizes that calls for another
 
@@ -59,8 +65,11 @@ class ParameterMove(Move):
             initial_point=point,
             **options,
         )
-        self._fresh = self.nuts.step_adapt, self.nuts.potential
-        self._is_measured = not {"potential", "scaling"} & set(options)
+        nuts, self._is_measured = self.nuts, not {"potential", "scaling"} & set(options)
+        if self._is_measured and options.get("adapt_step_size", True):
+            nuts.integrator = TurningIntegrator(nuts.potential, model.value_and_gradient)
+            nuts.step_adapt = adaptation_like(BoundedAdaptation, nuts.step_adapt)
+        self._fresh = nuts.step_adapt, nuts.potential
 
     def start(self, state: State, modes: list, tuning: Tuning, rng: Generator) -> None:
         step_adapt, potential = copy.deepcopy(self._fresh)
@@ -81,14 +90,18 @@ class ParameterMove(Move):
         known.append(
             measure(objective_of(state, smooth), values, known[-1] if known else None, rng)
         )
-        if known[-1].precision.ndim == 1:  # a rough diagonal, which the draws then correct
+        if known[-1].is_rough:  # the draws then correct it
             variances = known[-1].root ** 2
             metric.potential = QuadPotentialDiagAdapt(
                 len(values), values, variances, 10, dtype=dtype
             )
             return
-        inverses = [np.linalg.inv(curvature.root) for curvature in known[-_AVERAGED:]]
-        root = Curvature(np.mean([inverse.T @ inverse for inverse in inverses], axis=0)).root
+        alike = [own for own in known[-_AVERAGED:] if own.root.ndim == known[-1].root.ndim]
+        if known[-1].root.ndim == 1:
+            precision = np.mean([own.precision for own in alike], axis=0)
+            metric.potential = QuadPotentialDiag(1 / precision, dtype=dtype)
+            return
+        root = Curvature(np.mean([own.positive for own in alike], axis=0)).root
         covariance = root @ root.T
         covariance[np.diag_indices_from(covariance)] *= 1 + 100 * np.finfo(dtype).eps * len(root)
         metric.potential = QuadPotentialFull(covariance, dtype=dtype)
@@ -99,7 +112,7 @@ class ParameterMove(Move):
         if not (is_free or own.metrics[1:]):
             return own.metrics[0]
         metric, distance = self._nearest(state, own)
-        if is_free and distance > _NEW_METRIC and metric.curvatures[0].precision.ndim == 2:
+        if is_free and distance > _NEW_METRIC and not metric.curvatures[-1].is_rough:
             own.metrics.append(metric := _Metric(_log_sizes(state)))
             self._measure(state, metric, rng)
         return metric
@@ -108,7 +121,9 @@ class ParameterMove(Move):
         tuning.tree_size += 0.05 * (info["tree_size"] - tuning.tree_size)
         if self._is_measured and tuning.iteration in _MEASURED_AT:
             metric = self._nearest(state, tuning.nuts)[0]
-            if metric.curvatures[0].precision.ndim == 2:
+            last = metric.curvatures[-1]
+            is_costly = last.precision.size > _COSTLY and tuning.iteration not in _MEASURED_AT[2::2]
+            if not (last.is_rough or is_costly):
                 self._measure(state, metric, rng)
 
     def __call__(self, state: State, tuning: Tuning, rng: Generator) -> tuple[State, Info]:
@@ -119,6 +134,6 @@ class ParameterMove(Move):
         nuts.tune, nuts.iter_count = tuning.is_adapting, tuning.iteration
         point, (info,) = step_on(nuts, state.shown())
         moved = state.at({variable.name: point[variable.name] for variable in nuts.vars})
-        if tuning.allows(state, moved):  # a class table checks parameters only at its own nodes
+        if tuning.keeps(state, moved, rng):  # a class table checks parameters only at its own nodes
             return moved, info
         return state, info | {"model_logp": state.density()}

@@ -13,13 +13,14 @@ import pytensor
 import pytensor.tensor as pt
 
 from pymc_hidden_ising._base.jit import inline, kernel
-from pymc_hidden_ising.distributions.graph_tools import Tensor
+from pymc_hidden_ising.distributions.graph_tools import Point, Tensor
 from pymc_hidden_ising.samplers.node_terms import class_sizes, tally
-from pymc_hidden_ising.structure.degree import is_quadratic
+from pymc_hidden_ising.structure.densities import Densities, Quadratic
 from pymc_hidden_ising.structure.hidden_data import HiddenData
+from pymc_hidden_ising.structure.offsets import Offsets
 
 _FEW_ENTRIES = 1500  # a table this small costs less than the call that evaluates it
-_BLOCKS_PER_STATE = 8
+_BLOCKS_PER_STATE, _BATCH = 8, 256
 
 
 def _shared(shape: tuple, dtype: str = "float64") -> Any:
@@ -34,11 +35,10 @@ class ClassTable(ABC):
 
     def __init__(self, data: HiddenData) -> None:
         self.data, self.n_states = data, len(data.components)
-        self.n_features = math.prod(data.own_shape)
 
     @property
     def logp(self) -> Tensor:
-        return (self.weights * pt.where(self.weights > 0, self.densities, 0)).sum()
+        return (self.weights * pt.where(pt.neq(self.weights, 0), self.densities, 0)).sum()
 
     @abstractmethod
     def update(self, states: np.ndarray) -> None:
@@ -103,40 +103,64 @@ def _factorise(matrix: np.ndarray) -> None:
             matrix[j, i] *= scale * (i >= j)
 
 
+@inline
+def _add_moments(
+    waiting: np.ndarray, k: Any, filled: np.ndarray, sums: np.ndarray, products: np.ndarray
+) -> None:
+    """Empty a class's batch of values, which lie along the last axis so that sums vectorise."""
+    for j in range(waiting.shape[1]):
+        total = 0.0
+        for slot in range(filled[k]):
+            total += waiting[k, j, slot]
+        sums[k, j] += total
+        for i in range(j, waiting.shape[1]):
+            total = 0.0
+            for slot in range(filled[k]):
+                total += waiting[k, j, slot] * waiting[k, i, slot]
+            products[k, j, i] += total
+    filled[k] = 0
+
+
 @kernel
 def _spread_points(
     values: np.ndarray, states: np.ndarray, points: np.ndarray, weights: np.ndarray
 ) -> None:
-    """2d points for each class that have its mean and its covariance."""
+    """For each class, the d + 1 corners of a simplex that has its mean and its covariance."""
     n_states, _, d = points.shape
     counts, origins, means = np.zeros(n_states), np.zeros((n_states, d)), np.zeros((n_states, d))
-    products, offset = np.zeros((n_states, d, d)), np.empty(d)
+    products, filled = np.zeros((n_states, d, d)), np.zeros(n_states, np.int64)
+    waiting = np.empty((n_states, d, _BATCH + 8))  # the margin keeps rows from sharing cache sets
     for node in range(len(states)):
         k = np.uint8(states[node])
         if values[node, 0] != values[node, 0]:
             continue
-        for i in range(d):
-            origins[k, i] = origins[k, i] if counts[k] else values[node, i]
-            offset[i] = values[node, i] - origins[k, i]
-            means[k, i] += offset[i]
-        counts[k] += 1
-        for j in range(d):
+        if not counts[k]:
             for i in range(d):
-                products[k, j, i] += offset[j] * offset[i]
+                origins[k, i] = values[node, i]
+        slot = np.uint64(filled[k])
+        for i in range(d):
+            waiting[k, i, slot] = values[node, i] - origins[k, i]
+        counts[k] += 1
+        filled[k] += 1
+        if filled[k] == _BATCH:
+            _add_moments(waiting, k, filled, means, products)
     for k in range(n_states):  # type: ignore[assignment]
+        _add_moments(waiting, np.uint8(k), filled, means, products)
         count = max(counts[k], 1.0)
         for j in range(d):
-            for i in range(d):
-                products[k, j, i] = (
-                    d * (products[k, j, i] - means[k, j] * means[k, i] / count) / count
-                )
+            for i in range(j, d):
+                products[k, j, i] = (products[k, j, i] - means[k, j] * means[k, i] / count) / count
         _factorise(products[k])
-        for j in range(d):
-            weights[k, j] = weights[k, d + j] = counts[k] / (2 * d)
+        for corner in range(d + 1):
+            weights[k, corner] = counts[k] / (d + 1)
             for i in range(d):
-                centre = origins[k, i] + means[k, i] / count
-                points[k, j, i] = centre + products[k, j, i]
-                points[k, d + j, i] = centre - products[k, j, i]
+                points[k, corner, i] = means[k, i] / count
+            for j in range(max(corner - 1, 0), d):  # Helmert's contrasts give the simplex
+                height = (1 if corner <= j else -corner) * math.sqrt((d + 1) / (j + 1) / (j + 2))
+                for i in range(d):
+                    points[k, corner, i] += height * products[k, j, i]
+            for i in range(d):
+                points[k, corner, i] += origins[k, i]
 
 
 class Moments(ClassTable):
@@ -144,23 +168,14 @@ class Moments(ClassTable):
 
     def __init__(self, data: HiddenData) -> None:
         super().__init__(data)
-        self._is_joint = data.components[0].owner.op.ndim_supp > 0
-        shape = (self.n_states, 2 * self.n_features if self._is_joint else 2, *data.own_shape)
-        self._points, self.weights = _shared(shape), _shared(shape[:2] if self._is_joint else shape)
+        shape = (self.n_states, data.n_features + 1 if data.is_joint else 2, *data.own_shape)
+        self._points, self.weights = _shared(shape), _shared(shape[:2] if data.is_joint else shape)
         self.densities, self.size = data.at_points(self._points, summed=False), math.prod(shape)
-
-    @classmethod
-    def if_exact(cls, data: HiddenData) -> "Moments | None":
-        ndim_supp = data.components[0].owner.op.ndim_supp
-        if ndim_supp and (len(data.own_shape) > 1 or data.own_shape[0] * 4 > len(data.values)):
-            return None
-        table = cls(data)
-        return table if is_quadratic(table.densities, table._points) else None
 
     def update(self, states: np.ndarray) -> None:
         points, weights = np.empty(self._points.type.shape), np.empty(self.weights.type.shape)
         values, flat = self.data.values.reshape(len(states), -1), (*points.shape[:2], -1)
-        if self._is_joint:
+        if self.data.is_joint:
             _spread_points(values, states, points, weights)
         else:
             _two_points(values, states, points.reshape(flat), weights.reshape(flat))
@@ -205,21 +220,48 @@ class EveryNode(ClassTable):
         self._states = _shared((data.labels.n_rows, 1, data.labels.law.n_nodes), "int8")
         self.densities = data.at_every_node()
         self.weights = pt.eq(self._states, np.arange(self.n_states, dtype=np.int8)[:, None])
-        self.size = self.n_states * math.prod(data.labels.shape) * self.n_features
+        self.size = self.n_states * math.prod(data.labels.shape) * data.n_features
 
     def update(self, states: np.ndarray) -> None:
         self._states.set_value(states.reshape(self._states.type.shape))
 
 
-def class_table(data: HiddenData, reads_other_labels: bool) -> ClassTable:
+class ByOffset(ClassTable):
+    """The densities of `Offsets`, whose weights have either sign."""
+
+    def __init__(self, offsets: Offsets) -> None:
+        super().__init__(offsets.data)
+        self._offsets, self.weights = offsets, _shared((None,))
+        self.densities = pt.concatenate([offsets.smooth.ravel(), offsets.distinct.ravel()])
+        self.size = sum(part.size for part in offsets.weights(np.zeros(len(self.data.values), int)))
+
+    def update(self, states: np.ndarray) -> None:
+        self.weights.set_value(
+            np.concatenate(self._offsets.weights(states), axis=None), borrow=True
+        )
+
+
+def densities_of(data: HiddenData, point: Point) -> Densities:
+    """The quickest that are exact."""
+    if data.distinct is not None or not data.is_observed:
+        return Densities(data)
+    if Quadratic.pays(data):
+        return Quadratic(data)
+    return Offsets.if_exact(data, point) or Densities(data)
+
+
+def class_table(densities: Densities, reads_other_labels: bool) -> ClassTable:
     """The smallest table that is exact. Other labels need to see which node each term is for."""
+    data = densities.data
     if reads_other_labels or not data.is_observed:
         return EveryNode(data)
+    if isinstance(densities, Offsets):
+        return ByOffset(densities)
     by_value = DistinctValues(data) if data.distinct is not None else None
     if by_value and by_value.size <= _FEW_ENTRIES:
         return by_value
-    if data.is_alike_at_all_nodes and (moments := Moments.if_exact(data)):
-        return moments
+    if data.is_quadratic and (4 * data.n_features <= len(data.values) or not data.is_joint):
+        return Moments(data)
     if by_value and (by_value.size <= len(data.values) or data.parameters is None):
         return by_value
     return EveryNode(data) if data.parameters is None else Blocks(data)

@@ -1,6 +1,7 @@
 """A model's joint density of parameters and labels, compiled once and never changed."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,14 +17,21 @@ from pymc_hidden_ising.distributions.graph_tools import (
     Tensor,
     as_tensor,
     point_function,
+    quickest,
     values_behind,
 )
 from pymc_hidden_ising.distributions.labels_rv import states_logp
-from pymc_hidden_ising.distributions.pymc_internals import distinct, model_with_logp, step_for
+from pymc_hidden_ising.distributions.pymc_internals import (
+    distinct,
+    function_behind,
+    model_with_logp,
+    step_for,
+)
 from pymc_hidden_ising.distributions.pytensor_internals import without_named_dims
 from pymc_hidden_ising.planning import costs
-from pymc_hidden_ising.structure.class_tables import class_table
+from pymc_hidden_ising.structure.class_tables import class_table, densities_of
 from pymc_hidden_ising.structure.conditional import Conditional, Row
+from pymc_hidden_ising.structure.densities import Densities
 from pymc_hidden_ising.structure.hidden_data import HiddenData
 from pymc_hidden_ising.structure.label_sets import LabelSet
 
@@ -35,11 +43,16 @@ class CompiledSet:
     #: Its terms that mix labels, as a function of a point.
     remainder: Any = None
 
-    def __init__(self, labels: LabelSet, first_row: int, is_swept: bool, by_node: bool) -> None:
+    def __init__(
+        self, labels: LabelSet, first_row: int, is_swept: bool, by_node: bool, point: Point
+    ) -> None:
         self.set, self.is_swept, self.graph = labels, is_swept, labels.law.graph
         self.rows = range(first_row, first_row + labels.n_rows)
         self.data = None if labels.hidden is None else HiddenData(labels)
-        self.table = class_table(self.data, by_node) if self.data else None
+        self.densities = self.data and (
+            Densities(self.data) if by_node else densities_of(self.data, point)
+        )
+        self.table = self.densities and class_table(self.densities, by_node)
         self._shared: Any = None
         #: The terms of the joint log-density that the model itself cannot have.
         self.terms = [self.table.logp] if self.table else []
@@ -102,7 +115,7 @@ class CompiledModel:
         for labels in sets:
             is_swept = labels.is_latent and (labels.value is None or labels.value in owned)
             by_node = has_guests or bool(label_values & set(labels.data_parents))
-            self.sets.append(CompiledSet(labels, len(self.owners), is_swept, by_node))
+            self.sets.append(CompiledSet(labels, len(self.owners), is_swept, by_node, point))
             self.owners += self.sets[-1:] * labels.n_rows
         #: Whether one set's potentials depend on another's labels.
         self.is_interacting = any(label_values & {*s.data_parents, *s.prior_parents} for s in sets)
@@ -168,7 +181,7 @@ class CompiledModel:
                 if own.is_swept and owner is not own
                 if own.set.value in values_behind(model, [term])
             ]
-            own.conditional = Conditional(own.set, own.data, read, point)
+            own.conditional = Conditional(own.set, own.densities, read, point)
             if own.conditional.remainder is not None:
                 own.remainder = point_function(model, [own.conditional.remainder], **self.options)
                 logger.info(
@@ -186,12 +199,16 @@ class CompiledModel:
         if not self.smooth:
             self.value = point_function(model, [logp], **self.options)
             return
+        make = partial(
+            self.given_labels.logp_dlogp_function,
+            self.smooth,
+            ravel_inputs=True,
+            initial_point=point,
+        )
         try:
             with model:
                 #: The density and its gradient, as NUTS takes them.
-                self.value_and_gradient = self.given_labels.logp_dlogp_function(
-                    self.smooth, ravel_inputs=True, initial_point=point, **self.options
-                )
+                self.value_and_gradient = quickest(make, self.options, function_behind)
         except (NotImplementedError, NullTypeGradError):
             if not (rough := [value for value in self.smooth if not _has_gradient(logp, value)]):
                 raise
@@ -205,8 +222,8 @@ class CompiledModel:
         """Read the data again, in case `pm.set_data` has changed them."""
         self._shown = None, {}
         for own in self.sets:
-            if own.data:
-                own.data.refresh()
+            if own.densities:
+                own.densities.refresh()
             own.conditional.refresh()
 
     def show(self, labels: tuple[np.ndarray, ...]) -> Point:

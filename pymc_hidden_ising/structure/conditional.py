@@ -11,7 +11,7 @@ from pymc_hidden_ising.distributions.graph_tools import Point, Tensor, kind_of, 
 from pymc_hidden_ising.planning.prepared import PreparedGraph
 from pymc_hidden_ising.samplers.node_terms import NO_COLUMNS, total_at
 from pymc_hidden_ising.samplers.target import Target
-from pymc_hidden_ising.structure.hidden_data import HiddenData
+from pymc_hidden_ising.structure.densities import Densities
 from pymc_hidden_ising.structure.label_sets import LabelSet
 from pymc_hidden_ising.structure.locality import split_terms
 
@@ -23,6 +23,8 @@ class Row(NamedTuple):
     prior: np.ndarray  # the field's potentials, of shape (K, n) or (K, 1)
     likelihood: np.ndarray  # those of the data and of any known labels
     columns: np.ndarray  # of the likelihood. If there are any, the prior has one column
+    #: What the likelihood has over the class table's densities, where those are not exact.
+    excess: np.ndarray | None = None
 
     @property
     def potentials(self) -> np.ndarray:
@@ -47,7 +49,7 @@ class Row(NamedTuple):
         )
         if likelihood.shape[1] != n_nodes:
             likelihood = np.repeat(likelihood, n_nodes, axis=1)
-        return Row(self.strengths, self.prior, likelihood, NO_COLUMNS)
+        return self._replace(likelihood=likelihood, columns=NO_COLUMNS)
 
     def renumbered(self, order: np.ndarray) -> "Row":
         """State k of the result is state order[k] of this."""
@@ -63,12 +65,14 @@ class Conditional:
     """
 
     def __init__(
-        self, labels: LabelSet, data: HiddenData | None, terms: Sequence[Tensor], point: Point
+        self, labels: LabelSet, densities: Densities | None, terms: Sequence[Tensor], point: Point
     ) -> None:
-        self.labels, self.data, law = labels, data, labels.law
+        self.labels, self.densities, law = labels, densities, labels.law
         beta, field = labels.labels.owner.inputs[2:]
         graphs = [self._by_row(law.strengths(beta), 1), self._by_row(law.potentials(field), 2)]
-        graphs = labels.model.replace_rvs_by_values(graphs) + ([data.potentials()] if data else [])
+        graphs = labels.model.replace_rvs_by_values(graphs) + (
+            densities.outputs if densities else []
+        )
         self.strengths = graphs[0]
         #: The terms that mix labels, if there are any.
         self.remainder: Tensor | None = None
@@ -82,7 +86,7 @@ class Conditional:
         # The likelihood may read other labels through shared variables, so it is never fixed.
         self._varies = [i >= 2 or kind_of(graph) == "random" for i, graph in enumerate(graphs)]
         self.outputs = [graph for graph, varies in zip(graphs, self._varies, strict=True) if varies]
-        self._read_fixed = numpy_function([], [g for g in graphs if g not in self.outputs])
+        self._read_fixed = numpy_function([], [g for g in graphs[:2] if g not in self.outputs])
         self.refresh()
 
     def _by_row(self, graph: Tensor, core_ndim: int) -> Tensor:
@@ -101,11 +105,15 @@ class Conditional:
         """Takes the values of `outputs` from the iterator."""
         fixed, law = iter(self._fixed), self.labels.law
         strengths, priors, *given = (next(values if varies else fixed) for varies in self._varies)
-        likelihoods = given[0] if given else np.zeros((1, law.n_states, 1))
-        all_columns, rows = self.data.columns if self.data else NO_COLUMNS, []
+        likelihoods, excess = given[0] if given else np.zeros((1, law.n_states, 1)), None
+        all_columns, rows = NO_COLUMNS, []
+        if self.densities:
+            (likelihoods, excess), all_columns = self.densities(*given), self.densities.data.columns
         for index, prior in enumerate(priors):
             columns = all_columns[index * law.n_nodes : (index + 1) * law.n_nodes]
-            row = Row(strengths[index], prior, likelihoods[index % len(likelihoods)], columns)
+            row = Row(
+                strengths[index], prior, likelihoods[index % len(likelihoods)], columns, excess
+            )
             if prior.shape[1] > 1 or self._pins is not None:
                 row = row.by_node(law.n_nodes)
             if self._pins is not None:

@@ -9,7 +9,7 @@ from pytensor.graph.basic import Apply
 from pytensor.graph.traversal import toposort
 
 from pymc_hidden_ising.distributions.graph_tools import Tensor, evaluate, kind_of
-from pymc_hidden_ising.distributions.pytensor_internals import MOVERS, SHAPES, op_name
+from pymc_hidden_ising.tape.op_names import MOVERS, SHAPES, op_name
 
 
 def _degree(node: Apply, degrees: list[float]) -> float:

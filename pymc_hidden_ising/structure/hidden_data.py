@@ -17,9 +17,10 @@ from pymc_hidden_ising.distributions.components import (
 )
 from pymc_hidden_ising.distributions.data_checks import check_values
 from pymc_hidden_ising.distributions.emissions import log_density, with_all_checks
-from pymc_hidden_ising.distributions.graph_tools import Tensor, evaluate, shape_of
+from pymc_hidden_ising.distributions.graph_tools import Tensor, evaluate, kind_of, shape_of
 from pymc_hidden_ising.graphs.nodes import check_length
 from pymc_hidden_ising.samplers.node_terms import NO_COLUMNS
+from pymc_hidden_ising.structure.degree import is_quadratic
 from pymc_hidden_ising.structure.label_sets import LabelSet
 
 _REPEATS = 4  # how often the average value must occur for a table of values to pay
@@ -45,11 +46,14 @@ class HiddenData:
         # Values go in first: pm.logp may copy a graph, and a copied variable would be drawn anew.
         self.labels, self.components = labels, labels.model.replace_rvs_by_values(labels.components)
         self.own_shape = shape_of(labels.components[0])[len(labels.shape) :]
+        self.n_features = math.prod(self.own_shape)
+        #: Whether a component is one law of several features.
+        self.is_joint = self.components[0].owner.op.ndim_supp > 0
         self.is_observed = labels.hidden in labels.model.observed_RVs
         self.values = self._read() if self.is_observed else np.empty((0, *self.own_shape))
         self.is_incomplete = bool(np.isnan(self.values).any())
         self.columns, self.distinct = NO_COLUMNS, None
-        is_scalar = self.is_observed and math.prod(self.own_shape) == 1
+        is_scalar = self.is_observed and self.n_features == 1
         if is_scalar and labels.is_sampled and self.is_alike_at_all_nodes:
             head = self.values[:100_000].ravel()
             if len(pd.unique(head)) * _REPEATS <= len(head):
@@ -73,15 +77,16 @@ class HiddenData:
         self.columns = columns.astype(np.uint32)
         return distinct.reshape(1, -1, *self.own_shape)
 
-    def refresh(self) -> None:
-        """Read the data again, in case `pm.set_data` has changed them."""
-        if not self.is_observed:
-            return
+    def refresh(self) -> bool:
+        """Read the data again if `pm.set_data` can have changed them, and say whether it can."""
+        if not self.is_observed or kind_of(self.labels.data) == "constant":
+            return False
         self.values = self._read()
         if not self.is_incomplete and np.isnan(self.values).any():
             raise ValueError("The data changed after this LabelStep was made. Make a new one.")
         if self.distinct is not None:
             self.distinct.set_value(self._tabulate())
+        return True
 
     @cached_property
     def parameters(self) -> list[Tensor] | None:
@@ -97,6 +102,14 @@ class HiddenData:
             n_leading = len(self.labels.shape)
             return all(for_any_nodes(c, n_leading) is not None for c in self.labels.components)
         return all(parameter.type.shape[1] == 1 for parameter in self.parameters)
+
+    @cached_property
+    def is_quadratic(self) -> bool:
+        """Whether the log-density is the same quadratic in the data at all nodes."""
+        if not self.is_alike_at_all_nodes or (self.is_joint and len(self.own_shape) > 1):
+            return False
+        points = pt.tensor(dtype="float64", shape=(1, 2, *self.own_shape))
+        return is_quadratic(self.at_points(points, summed=False), points)
 
     def at_points(self, points: Tensor, summed: bool = True, incomplete: bool = False) -> Tensor:
         """Log-densities over (state, point), for components that are alike at all nodes.

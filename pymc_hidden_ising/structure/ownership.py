@@ -17,7 +17,7 @@ from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import CAReduce, Elemwise
 
 from pymc_hidden_ising.distributions.graph_tools import Tensor, numpy_function
-from pymc_hidden_ising.distributions.pytensor_internals import GATHERS, MOVERS, SCATTERS, SHAPES
+from pymc_hidden_ising.tape.op_names import GATHERS, MOVERS, SCATTERS, SHAPES
 
 NONE, MANY = -1, -2
 _UNSET = np.iinfo(np.int64).max

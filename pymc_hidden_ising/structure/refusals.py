@@ -12,9 +12,9 @@ from pymc_hidden_ising.distributions.graph_tools import (
     substitute,
 )
 from pymc_hidden_ising.distributions.pymc_internals import refuse_densities_after_sampling
-from pymc_hidden_ising.distributions.pytensor_internals import GATHERS, op_name
 from pymc_hidden_ising.structure.label_sets import LabelSet, reads
 from pymc_hidden_ising.structure.ownership import reached, run_on
+from pymc_hidden_ising.tape.op_names import GATHERS, op_name
 
 
 def refuse_unsupported(labels: LabelSet) -> None:

@@ -10,7 +10,7 @@ from pymc.blocking import DictToArrayBijection, RaveledVars
 
 from pymc_hidden_ising.distributions.graph_tools import Point, Tensor
 from pymc_hidden_ising.graphs.nodes import show
-from pymc_hidden_ising.samplers.node_terms import class_sizes
+from pymc_hidden_ising.samplers.node_terms import NO_COLUMNS, class_sizes, total_at
 from pymc_hidden_ising.samplers.target import Target
 from pymc_hidden_ising.structure.compiled import CompiledModel
 from pymc_hidden_ising.structure.conditional import Row
@@ -136,9 +136,14 @@ class State:
             return float(model.value(point)[0])
         return float(model.value_and_gradient(ravel(point, model.smooth), extra_vars=point)[0])
 
+    def excess(self) -> float:
+        """What the class tables lack of the data's log-density. Nearly always it is 0."""
+        pairs = zip(self.rows, self.labels, strict=True)
+        return sum(total_at(r.excess, NO_COLUMNS, z) for r, z in pairs if r.excess is not None)
+
     def prior_weight(self) -> float:
         """What `density` lacks of the joint, but for the log Zs."""
-        return sum(
+        return self.excess() + sum(
             row.prior_total(self.labels[i]) - row.strengths @ self.discords[i]
             for i, row in enumerate(self.rows)
             if not self.model.owners[i].has_prior_term
