@@ -46,6 +46,11 @@ def model_being_assigned() -> pm.Model | None:
     return _locals_of(assign_step_methods).get("model")
 
 
+def wants_progress() -> bool:
+    """Whether the running `pm.sample()`, if there is one, shows a progress bar."""
+    return bool(_locals_of(sample).get("progressbar", True))
+
+
 def refuse_densities_after_sampling() -> None:
     """Refuse now what the running `pm.sample()` would fail to compute once its chains are done."""
     call = _locals_of(sample)
@@ -146,7 +151,7 @@ def seed_step(step: BlockedStep, rng: np.random.Generator, lengths: tuple = (0, 
 class StepWithNuts(BlockedStep):
     """Shows NUTS's columns in the progress bar, if the step's statistics include them."""
 
-    lengths = (0, 0)
+    lengths, shows_progress = (0, 0), True
 
     def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
         self.lengths = tune, draws
@@ -163,6 +168,7 @@ class StepWithNuts(BlockedStep):
     def _progressbar_config(self, n_chains: int = 1) -> tuple:
         # pm.sample() asks for this before its first draw, even of a step that was made by hand.
         refuse_densities_after_sampling()
+        self.shows_progress = wants_progress()
         return self._shown()._progressbar_config(n_chains)
 
     def _make_progressbar_update_functions(self) -> tuple[Callable, ...]:

@@ -16,7 +16,7 @@ from pymc_hidden_ising.distributions.graph_tools import Tensor
 from pymc_hidden_ising.distributions.pytensor_internals import OpWithPullback
 from pymc_hidden_ising.planning import costs
 from pymc_hidden_ising.planning.prepared import PreparedGraph, not_assured
-from pymc_hidden_ising.solvers.path_sampling import StuckError
+from pymc_hidden_ising.solvers.knots import StuckError
 
 
 class Refused(OpWithPullback):
@@ -73,11 +73,11 @@ class SimulatedLogZ(OpWithPullback):
                 if not self._has_spoken:
                     logger.info(f"This density's log Z is simulated, to within about {error:.2g}.")
                 self._has_spoken = True
-                return log_z, -table.moments(t)[0]
+                return log_z, -table.cell(t).at(t)[1]
             except StuckError as stuck:
                 if graph.exact is None:
                     ends = (end * direction / self.strength_per_beta for end in stuck.args)
-                    raise not_assured("The prior's log Z", table.unit, *ends) from None
+                    raise not_assured("The prior's log Z", table.knots.unit, *ends) from None
         assert graph.exact
         shape = graph.n_states, graph.n_nodes
         log_z, _, discords = graph.exact.solve(strengths, np.broadcast_to(potentials, shape))

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from pymc_hidden_ising._base.checks import Seed, check_count
-from pymc_hidden_ising._base.messages import progress_bar
+from pymc_hidden_ising._base.progress import progress
 from pymc_hidden_ising.distributions.graph_tools import Model, current_model, numpy_function
 from pymc_hidden_ising.fitting.search import search
 from pymc_hidden_ising.structure.compiled import CompiledModel
@@ -33,7 +33,7 @@ def find_starts(
     shown = [rv for rv in model.free_RVs if all(rv is not labels.summary for labels in sets)]
     constrain = numpy_function(model.value_vars, model.replace_rvs_by_values(shown))
     starts = []
-    with progress_bar("Searching for starts", chains, progressbar) as advance:
+    with progress("Searching for starts", chains, progressbar) as advance:
         for rng in np.random.default_rng(random_seed).spawn(chains):
             found = search(initial, rng)[0].shown()
             values = constrain(*(found[value.name] for value in model.value_vars))

@@ -25,6 +25,7 @@ from pymc_hidden_ising.solvers.elimination.eliminator import (
     table_bytes,
 )
 from pymc_hidden_ising.solvers.interface import ExactSolver, Solver
+from pymc_hidden_ising.solvers.knots import Knots
 from pymc_hidden_ising.solvers.path_sampling import PathTable
 
 Value = TypeVar("Value")
@@ -123,17 +124,20 @@ class PreparedGraph:
     ) -> Target:
         return Target(self.sweeper, strengths, potentials, columns)
 
-    def table(self, direction: Any, potentials: np.ndarray, fineness: int = 1) -> PathTable:
+    def knots(self, direction: Any, potentials: np.ndarray) -> Knots:
+        """The prior's simulations at multiples of these strengths."""
+        return self.table(direction, potentials).knots
+
+    def table(self, direction: Any, potentials: np.ndarray) -> PathTable:
         """The table of log Z at every multiple of these strengths."""
         if (potentials == potentials[:, :1]).all():
             potentials = potentials[:, :1]
         unit = self.target(direction, potentials + 0.0)
         content = self.digest.encode() + unit.strengths.tobytes() + unit.potentials.tobytes()
-        key = hashlib.sha256(content + bytes(fineness - 1)).digest()
-        if key not in self._tables:
+        if (key := hashlib.sha256(content).digest()) not in self._tables:
             if len(self._tables) == _MAX_TABLES:
                 del self._tables[next(iter(self._tables))]
-            self._tables[key] = PathTable(unit, int.from_bytes(key), fineness)
+            self._tables[key] = PathTable(Knots(unit, int.from_bytes(key)))
         return self._tables[key]
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from pymc_hidden_ising._base.checks import Seed, check_choice
-from pymc_hidden_ising._base.messages import progress_bar
+from pymc_hidden_ising._base.progress import progress
 from pymc_hidden_ising.distributions.graph_tools import Model, as_tensor, shape_of
 from pymc_hidden_ising.posterior.label_laws import LabelLaws, model_of_draws
 from pymc_hidden_ising.posterior.label_sources import sources
@@ -125,7 +125,7 @@ def sample_predictive(
         results = {k: _room(posterior, model, k, g.dtype) for k, g in replicates.graphs.items()}
         arrays = {name: result.to_numpy() for name, result in results.items()}
         indices = list(np.ndindex(posterior.sizes["chain"], posterior.sizes["draw"]))
-        with progress_bar("Predictive draws", len(indices), progressbar) as advance:
+        with progress("Predictive draws", len(indices), progressbar) as advance:
             for draw, (index, *given) in enumerate(zip(indices, *streams.values(), strict=True)):
                 for name, value in replicates(draw, given).items():
                     arrays[name][index] = _complete(name, value)

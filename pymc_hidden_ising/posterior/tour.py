@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
-from pymc_hidden_ising._base.messages import progress_bar
+from pymc_hidden_ising._base.progress import progress
 from pymc_hidden_ising.distributions.graph_tools import Tensor
 from pymc_hidden_ising.planning import costs
 from pymc_hidden_ising.posterior.chain_checks import best_chain, check_chains, check_mixing
@@ -48,7 +48,7 @@ class Tour:
         """`purpose` is passed to `sources`."""
         laws, count, best = self.laws, self.posterior.sizes["draw"], best_chain(self.laws)
         identity, unmixed = np.arange(laws.states.count), []
-        with progress_bar(title, self.posterior.sizes["chain"] * count, show) as advance:
+        with progress(title, self.posterior.sizes["chain"] * count, show) as advance:
             for index, (rows, values) in enumerate(laws.at(self.posterior, *extra)):
                 chain, draw = divmod(index, count)
                 if draw == 0:

@@ -18,7 +18,8 @@ from pymc_hidden_ising._base.checks import (
     check_probability,
     check_theta,
 )
-from pymc_hidden_ising._base.messages import progress_bar, warn
+from pymc_hidden_ising._base.messages import warn
+from pymc_hidden_ising._base.progress import progress
 from pymc_hidden_ising.estimators.beta_check import scale_problems
 from pymc_hidden_ising.estimators.point import (
     METHODS,
@@ -190,7 +191,7 @@ def efficiency_study(
     jobs = [(beta, size, root.spawn(1)[0]) for beta in betas for size in sizes]
     run = map if executor is None else executor.map
     outcomes = []
-    with progress_bar("Efficiency study", len(jobs), progressbar) as advance:
+    with progress("Efficiency study", len(jobs), progressbar) as advance:
         for outcome in run(design.run_batch, *zip(*jobs, strict=True)):
             outcomes.append(outcome)
             advance()

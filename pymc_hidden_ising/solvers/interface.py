@@ -16,6 +16,7 @@ import numpy as np
 
 from pymc_hidden_ising._base.jit import OPTIONS, inline, is_finite, keep_freed_memory
 from pymc_hidden_ising._base.messages import warn
+from pymc_hidden_ising._base.progress import COMPILING, progress
 from pymc_hidden_ising.samplers.randomness import next_seed
 
 OUT_OF_MEMORY, SOLVED, NOT_CONVERGED = 0, 1, 2  # a C function that raises returns 0
@@ -45,7 +46,8 @@ class Solution(NamedTuple):
 @cache
 def _compiled(entry: Callable) -> tuple[Any, Callable]:
     keep_freed_memory()
-    function = numba.cfunc(ENTRY_SIGNATURE, cache=True, **OPTIONS)(entry)
+    with progress(COMPILING):
+        function = numba.cfunc(ENTRY_SIGNATURE, cache=True, **OPTIONS)(entry)
     return function, _C_ENTRY(function.address)
 
 

@@ -15,7 +15,8 @@ import pytensor.tensor as pt
 
 from pymc_hidden_ising.distributions.graph_tools import Point, point_function, values_behind
 from pymc_hidden_ising.distributions.pytensor_internals import without_named_dims
-from pymc_hidden_ising.solvers.path_sampling import PathTable, StuckError
+from pymc_hidden_ising.solvers.knots import StuckError
+from pymc_hidden_ising.solvers.local_table import LocalTable
 from pymc_hidden_ising.steps.assurance import Unassured
 from pymc_hidden_ising.steps.moves import Generator, Info, Move, Tuning
 from pymc_hidden_ising.steps.normalisers import Table
@@ -92,7 +93,7 @@ class BetaMove(Move):
         ), sd
 
     def _log_ratio(
-        self, here: _Place, there: _Place, tables: list[PathTable], discords: list
+        self, here: _Place, there: _Place, tables: list[LocalTable], discords: list
     ) -> float:
         is_valid = math.isfinite(there.rest + there.rest_slope)
         if not (is_valid and all(0 <= t < 1e12 for t in there.strengths)):

@@ -8,12 +8,14 @@ import pymc as pm
 from pymc.step_methods.compound import Competence, StepMethodState
 from pymc.util import get_random_generator, get_value_vars_from_user_vars
 
+from pymc_hidden_ising._base.progress import progress, shown_as
 from pymc_hidden_ising.distributions.graph_tools import Model, Point, Tensor
 from pymc_hidden_ising.distributions.hidden_rv import SummaryRV
 from pymc_hidden_ising.distributions.pymc_internals import (
     StepWithNuts,
     model_being_assigned,
     step_methods,
+    wants_progress,
 )
 from pymc_hidden_ising.distributions.registration import check_exchanged, is_label_variable
 from pymc_hidden_ising.fitting.optimiser import Fit, Optimiser
@@ -98,9 +100,14 @@ class LabelStep(StepWithNuts):
         for labels in sets:
             refuse_unsupported(labels)
         point = model.initial_point() if initial_point is None else initial_point
-        self.compiled = compiled = CompiledModel(
-            model, sets, self.vars, point, compile_kwargs or {}
-        )
+        self.shows_progress = wants_progress()
+        with progress("Preparing the model", show=self.shows_progress):
+            self.compiled = CompiledModel(model, sets, self.vars, point, compile_kwargs or {})
+            self._make_moves(point, nuts_options)
+        self.reset_tuning()
+
+    def _make_moves(self, point: Point, nuts_options: dict[str, Any]) -> None:
+        compiled = self.compiled
         check_exchanged(sum(point[value.name].size for value in compiled.prior_variables))
         # This also compiles the kernels, before the chains go to their processes.
         anchor = first_guess(State.initial(compiled, point), np.random.default_rng(0))
@@ -116,8 +123,7 @@ class LabelStep(StepWithNuts):
             self._others,
             *([ParameterMove(compiled, point, nuts_options)] if compiled.smooth else []),
         ]
-        self._declare_statistics(prior, owns_all=len(self.vars) == len(model.value_vars))
-        self.reset_tuning()
+        self._declare_statistics(prior, owns_all=len(self.vars) == len(compiled.model.value_vars))
 
     @staticmethod
     def competence(var: Tensor, has_grad: bool = False) -> int:
@@ -150,27 +156,34 @@ class LabelStep(StepWithNuts):
         self.chain: Chain | None = None
 
     def _start(self, point: Point) -> Chain:
-        (state, modes), tuning = search(State.initial(self.compiled, point), self.rng), Tuning()
-        self.normaliser.start(state, tuning, self.rng)
-        for move in self.moves:
-            move.start(state, modes, tuning, self.rng)
-        return Chain(state, tuning, Assurance(), self.normaliser.log_z(state, tuning))
+        with progress("Starting a chain"):
+            (state, modes), tuning = search(State.initial(self.compiled, point), self.rng), Tuning()
+            self.normaliser.start(state, tuning, self.rng)
+            for move in self.moves:
+                move.start(state, modes, tuning, self.rng)
+            return Chain(state, tuning, Assurance(), self.normaliser.log_z(state, tuning))
 
     def _end_tuning(self, chain: Chain) -> None:
         chain.tuning.is_adapting, model = False, self.compiled
         chain.assurance.end_tuning(chain.state)
+        self.normaliser.end_tuning(chain.state, chain.tuning)
         if "mode_mass" in self.stats_dtypes_shapes and model.is_local:
             optimiser = Optimiser(model, [own for own in model.sets if own.is_swept], self.rng)
             mass = optimiser.mode(Fit(chain.state)).log_mass
             chain.mode_mass = mass if model.is_small else mass - chain.log_z
 
     def step(self, point: Point) -> tuple[Point, list[Info]]:
+        with shown_as("lines" if self.shows_progress else "nothing"):
+            return self._step(point)
+
+    def _step(self, point: Point) -> tuple[Point, list[Info]]:
         chain = self.chain = self.chain or self._start(point)
         tuning, rng = chain.tuning, self.rng
         if len(self.vars) < len(point):  # take over what other steps have changed
             chain.state = chain.state.following(point, self.vars)
         if tuning.is_adapting and not self.tune:
-            self._end_tuning(chain)
+            with progress("Ending the tuning"):
+                self._end_tuning(chain)
         state = chain.state
         info: Info = {"log_z": chain.log_z, "failure": None, "warning": None}
         for move in self.moves * tuning.n_rounds:

@@ -3,6 +3,7 @@
 import contextlib
 import math
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -11,14 +12,15 @@ from pymc_hidden_ising.planning.label_kernel import cluster_interval
 from pymc_hidden_ising.samplers.annealing import annealed_ratio
 from pymc_hidden_ising.samplers.equilibrium import meeting_time, opposite_starts
 from pymc_hidden_ising.samplers.target import Target
-from pymc_hidden_ising.solvers.path_sampling import PathTable, StuckError
+from pymc_hidden_ising.solvers.knots import StuckError
+from pymc_hidden_ising.solvers.local_table import Accuracies, LocalTable
 from pymc_hidden_ising.steps.assurance import Unassured
 from pymc_hidden_ising.steps.moves import Generator, Tuning
 from pymc_hidden_ising.structure.state import State
 
 HOPELESS = -15.0  # a log-ratio at which it does not matter whether the chains met
-_MOST_SHIFT = 0.15  # posterior sds by which one knot's error may move beta
-_MAX_FINENESS, _REFINED_AT = 8, (200, 600)  # and the iterations
+_REFINED_AT, _FIRST_LEEWAY = 300, 2.0  # an iteration, and by how much the table may still err then
+_FEWEST_DRAWS, _EVERYWHERE = 100, 0.035  # of tuning; and with fewer, every knot's accuracy
 _CALM_CHECKS = 1 / 8  # the share of auxiliary draws that are checked, if all have met with ease
 _CALM_AFTER, _REMEMBERED = 30, 50  # meetings
 
@@ -30,6 +32,9 @@ class Normaliser:
         pass
 
     def adapt(self, state: State, tuning: Tuning, rng: Generator) -> None:
+        pass
+
+    def end_tuning(self, state: State, tuning: Tuning) -> None:
         pass
 
     def log_z(self, state: State, tuning: Tuning) -> float:
@@ -45,43 +50,57 @@ class Normaliser:
 
 @dataclass
 class _Refinement:
-    fineness: int = 1
-    strengths: list[float] = field(default_factory=list)
+    accuracies: dict[int, Accuracies] = field(default_factory=dict)  # by row
+    usual: float | None = None
+    strengths: list[list[float]] = field(default_factory=list)  # of each row, in each iteration
 
 
 class Table(Normaliser):
+    """A chain tunes on a rough table, and has it refined where its draws lie."""
+
     def __init__(self, anchor: State) -> None:
         self._anchors = {row: anchor.rows[row].strengths[0] for row in anchor.model.simulated}
-        self._tables: dict[int, dict[int, PathTable]] = {}
-        self.log_z(anchor, Tuning(normaliser=_Refinement()))  # before chains go to their processes
+        self._last: tuple[Any, dict[int, LocalTable]] = None, {}
 
-    def tables(self, state: State, tuning: Tuning) -> dict[int, PathTable]:
-        if (fineness := tuning.normaliser.fineness) not in self._tables:
-            self._tables[fineness] = {
-                row: state.model.owners[row].graph.table([1.0], state.rows[row].prior, fineness)
-                for row in self._anchors
+    def tables(self, state: State, tuning: Tuning) -> dict[int, LocalTable]:
+        own = tuning.normaliser
+        if self._last[0] is not own.accuracies:
+            graphs = {row: state.model.owners[row].graph for row in self._anchors}
+            knots = {row: g.knots([1.0], state.rows[row].prior) for row, g in graphs.items()}
+            tables = {
+                row: LocalTable(knots[row], own.accuracies.get(row, {}), own.usual) for row in knots
             }
-        return self._tables[fineness]
+            for table in tables.values():
+                table.simulate()
+            self._last = own.accuracies, tables
+        return self._last[1]
 
     def start(self, state: State, tuning: Tuning, rng: Generator) -> None:
-        tuning.normaliser, self._tables = _Refinement(), {}  # pm.set_data may change a field
+        tuning.normaliser = _Refinement()
 
     def adapt(self, state: State, tuning: Tuning, rng: Generator) -> None:
-        """A table's error moves beta by more, the less the data say about the labels."""
-        own, row = tuning.normaliser, state.model.simulated[0]
-        own.strengths.append(float(state.rows[row].strengths[0]))
-        if tuning.iteration in _REFINED_AT:
-            table = self.tables(state, tuning)[row]
-            drawn = np.sort(own.strengths[tuning.iteration // 4 :])
-            with contextlib.suppress(StuckError):
-                sds = np.sqrt([table.moments(t)[1] for t in drawn])
-                width = np.cumsum(sds * np.diff(drawn, prepend=drawn[0])).std()  # in those sds
-                factor = 2 ** max(
-                    0, math.ceil(np.log2(width * table.accuracy / _MOST_SHIFT + 1e-9))
-                )
-                own.fineness = min(own.fineness * factor, _MAX_FINENESS)
+        tuning.normaliser.strengths.append([state.rows[row].strengths[0] for row in self._anchors])
+        if tuning.iteration == _REFINED_AT:
+            self._refine(state, tuning, _FIRST_LEEWAY)
 
-    def at(self, strengths: dict[int, float], tables: dict[int, PathTable]) -> float:
+    def end_tuning(self, state: State, tuning: Tuning) -> None:
+        if tuning.iteration < _FEWEST_DRAWS:  # nothing says where the posterior is
+            tuning.normaliser = _Refinement(usual=_EVERYWHERE / len(self._anchors) ** 0.5)
+        else:
+            self._refine(state, tuning, 1.0)
+
+    def _refine(self, state: State, tuning: Tuning, leeway: float) -> None:
+        own, tables = tuning.normaliser, self.tables(state, tuning)
+        columns = np.transpose(own.strengths[tuning.iteration // 3 :])
+        try:
+            own.accuracies = {
+                row: table.refined_for(draws, len(tables) / leeway)
+                for (row, table), draws in zip(tables.items(), columns, strict=True)
+            }
+        except StuckError:
+            own.accuracies, own.usual = {}, _EVERYWHERE
+
+    def at(self, strengths: dict[int, float], tables: dict[int, LocalTable]) -> float:
         with contextlib.suppress(StuckError):
             return sum(tables[row].change(t, strengths[row]) for row, t in self._anchors.items())
         return np.nan  # a transition lies between the chain and the anchor
