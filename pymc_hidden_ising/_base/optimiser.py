@@ -14,6 +14,7 @@ Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
 MAX_DENSE = 400  # parameters; past it, only the diagonal is measured
 _ALWAYS_DENSE, _NEARLY_DIAGONAL = 60, 0.35  # between the two, only if that is nearly all there is
+_NEAR = 4.0  # squared sds from the mode, for each parameter
 _PROBES = 12  # for Hutchinson's estimate of a diagonal
 _MAX_SECANTS, _SETTLED = 10, 2.0  # and the log-ratio between two steps that counts as no change
 _MAX_STRIDES = 50  # which on a log scale spans any units
@@ -87,7 +88,10 @@ def measure(
     if found.ndim == 1:
         # The probes differ by the root of each row's summed squared correlations.
         is_rough = not np.quantile(slopes.std(axis=0) / least, 0.98) < _NEARLY_DIAGONAL
-        if is_rough and len(point) <= MAX_DENSE:
+        is_near = (
+            np.mean(gradient(point) ** 2 / least) < _NEAR
+        )  # further out, little holds for long
+        if is_rough and is_near and len(point) <= MAX_DENSE:
             return measure(objective, point, Curvature(np.diag(least)), rng)
         return Curvature(least, is_rough)
     np.fill_diagonal(found, np.where(np.diag(found) < -least / 2, -least, least))

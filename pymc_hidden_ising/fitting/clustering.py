@@ -7,8 +7,15 @@ import numpy as np
 from scipy import sparse
 
 from pymc_hidden_ising.samplers.sweeper import Sweeper
+from pymc_hidden_ising.structure.numbering import best_order
 
-_MAX_FEATURES, _MAX_POINTS, _ROUNDS = 30, 4000, 12
+_MAX_FEATURES, _MAX_POINTS, _POINTS_PER_CLASS = 30, 4000, 200
+
+
+def relative_counts(counts: np.ndarray) -> np.ndarray:
+    """Logs of each node's counts as if all nodes had one total, where offsets make them differ."""
+    totals = np.nansum(counts.reshape(len(counts), -1), axis=1, keepdims=True) + 1
+    return np.log1p(abs(counts.reshape(len(counts), -1) * (np.median(totals) / totals)))
 
 
 def prepared_features(values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -39,17 +46,18 @@ def smoothed(features: np.ndarray, sweepers: Sequence[Sweeper]) -> np.ndarray:
     return np.concatenate(parts)
 
 
-def clusters(features: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+def clusters(
+    features: np.ndarray, count: int, rng: np.random.Generator, rounds: int = 12
+) -> np.ndarray:
     """k-means++, fitted on a sample of the rows. SciPy's would import JAX, where PyMC has one."""
-    sample = features[
-        rng.integers(len(features), size=min(max(len(features), 4 * count), _MAX_POINTS))
-    ]
+    size = min(max(len(features), 4 * count), _POINTS_PER_CLASS * count)
+    sample = features[rng.integers(len(features), size=size)]
     sample = sample + rng.normal(0, 1e-6 * sample.std() + 1e-12, sample.shape)  # breaks ties
     centres, gaps = np.empty((count, sample.shape[1])), np.full(len(sample), 1e300)
     for centre in centres:  # each far from those before it
         centre[:] = sample[np.searchsorted(totals := gaps.cumsum(), rng.random() * totals[-1])]
         gaps = np.minimum(gaps, np.einsum("ij,ij->i", *[sample - centre] * 2))
-    for _ in range(_ROUNDS):
+    for _ in range(rounds):
         members = np.eye(count).take(_nearest(sample, centres), axis=0).T
         sizes = members @ np.ones((len(sample), 1))
         np.divide(members @ sample, sizes, out=centres, where=sizes > 0)
@@ -58,6 +66,34 @@ def clusters(features: np.ndarray, count: int, rng: np.random.Generator) -> np.n
 
 def _nearest(features: np.ndarray, centres: np.ndarray) -> np.ndarray:
     return (features @ centres.T - np.square(centres).sum(axis=1) / 2).argmax(axis=1)
+
+
+def overlap(first: np.ndarray, second: np.ndarray, count: int) -> float:
+    """The share of nodes that fall in the same classes, however those are numbered."""
+    counts = np.bincount(first.astype(int) * count + second, minlength=count**2).reshape(count, -1)
+    return float(counts[np.arange(count), best_order(-counts)].sum() / len(first))
+
+
+def dissolved(labels: np.ndarray, potentials: np.ndarray, gone: int) -> np.ndarray:
+    """With one class shared out among the others that have members and suit its nodes best."""
+    labels, suits = labels.copy(), potentials[:, labels == gone]
+    is_empty = np.bincount(labels, minlength=len(suits)) == 0
+    suits[is_empty] -= 1 + np.ptp(suits, axis=0)
+    suits[gone] = -np.inf
+    labels[labels == gone] = suits.argmax(axis=0)
+    return labels
+
+
+def merged_and_split(
+    labels: np.ndarray, potentials: np.ndarray, features: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """Dissolve one class, most likely a small one, and halve another."""
+    chances = (np.bincount(labels, minlength=len(potentials)) + 0.5) ** -0.5
+    gone = rng.choice(len(chances), p=chances / chances.sum())
+    labels = dissolved(labels, potentials, gone)
+    members = np.flatnonzero(labels == rng.choice(labels))
+    labels[members[clusters(features[members], 2, rng) == 1]] = gone
+    return labels
 
 
 def class_means(values: np.ndarray, labels: np.ndarray, count: int) -> np.ndarray:

@@ -10,6 +10,7 @@ from pymc_hidden_ising.fitting import clustering
 from pymc_hidden_ising.fitting.optimiser import Fit, Optimiser
 from pymc_hidden_ising.samplers.equilibrium import independent_labels, ordered_labels
 from pymc_hidden_ising.structure.numbering import best_order, distances
+from pymc_hidden_ising.structure.offsets import Offsets
 from pymc_hidden_ising.structure.state import State
 
 _SMOOTHING = (2, 0, 1, 2, 4)  # passes over the graph, for one clustering after another
@@ -38,9 +39,10 @@ class Labellings:
         self._is_raw_enough = all(own.data and own.data.is_alike_at_all_nodes for own in owners)
         common = np.random.default_rng(0)
         if len(data) == len(set(owners)) and len({own.own_shape for own in data}) == 1:
-            features = clustering.prepared_features(
-                np.concatenate([d.values for d in data]), common
-            )
+            values = np.concatenate([own.values for own in data])
+            if all(isinstance(own.densities, Offsets) for own in owners):
+                values, self._is_raw_enough = clustering.relative_counts(values), True
+            features = clustering.prepared_features(values, common)
         else:
             fit = optimiser.maximise(Fit(self.put(state, self.independent(state, common))))
             features = self._scores(fit, common)
@@ -137,12 +139,7 @@ class Labellings:
         )
 
     def dissolved(self, state: State, gone: int) -> np.ndarray:
-        """With one class shared out among the others that have members and suit its nodes best."""
-        labels, potentials = self.of(state), self.potentials(state)
-        potentials[np.bincount(labels, minlength=self.n_states) == 0] -= _RULED_OUT
-        potentials[gone] = -np.inf
-        labels[labels == gone] = potentials[:, labels == gone].argmax(axis=0)
-        return labels
+        return clustering.dissolved(self.of(state), self.potentials(state), gone)
 
     def reseeded(self, state: State) -> Iterator[np.ndarray]:
         """Each state emptied and given each of some finer clusters, in a random order.
@@ -155,15 +152,9 @@ class Labellings:
 
     def are_alike(self, a: State, b: State) -> bool:
         """Whether nearly all nodes fall in the same classes, however those are numbered."""
-        counts = np.zeros((self.n_states, self.n_states))
-        np.add.at(counts, (self.of(a), self.of(b)), 1)
-        return counts[np.arange(self.n_states), best_order(-counts)].sum() > 0.98 * counts.sum()
+        return clustering.overlap(self.of(a), self.of(b), self.n_states) > 0.98
 
     def merged_and_split(self, state: State) -> np.ndarray:
-        """Dissolve one class, most likely a small one, and halve another."""
-        rng, chances = self.rng, (state.class_sizes(self.rows) + 0.5) ** -0.5
-        labels = self.dissolved(state, gone := rng.choice(self.n_states, p=chances / chances.sum()))
-        members = np.flatnonzero(labels == rng.choice(labels))
-        halves = clustering.clusters(self._smoothed(int(rng.choice(_SMOOTHING)))[members], 2, rng)
-        labels[members[halves == 1]] = gone
-        return self.numbered(labels)
+        features = self._smoothed(int(self.rng.choice(_SMOOTHING)))
+        laid_out = self.of(state), self.potentials(state)
+        return self.numbered(clustering.merged_and_split(*laid_out, features, self.rng))

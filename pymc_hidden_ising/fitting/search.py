@@ -13,6 +13,7 @@ import numpy as np
 from pymc_hidden_ising.fitting.labellings import Labellings
 from pymc_hidden_ising.fitting.numberings import Numberings
 from pymc_hidden_ising.fitting.optimiser import FEW, RIVAL, Fit, Mode, Optimiser
+from pymc_hidden_ising.fitting.sketch import Sketch
 from pymc_hidden_ising.fitting.symmetry import symmetries
 from pymc_hidden_ising.planning import costs
 from pymc_hidden_ising.planning.label_kernel import LabelKernel, cluster_interval
@@ -88,6 +89,26 @@ class Search:
         fits = [fit for fit in fits if not self.labellings.are_alike(fit.state, best.state)]
         return [self.optimiser.relax(fit, _LONG) for fit in self._distinct(fits)[:3]]
 
+    def _sketched(self, start: Fit) -> tuple[list[Fit], bool]:
+        """What a sketch of a large model suggests, and whether it is nearly the model."""
+        labellings, (row, *others) = self.labellings, self.optimiser.rows
+        law = start.state.targets[row]
+        if (
+            self.model.is_small
+            or others
+            or law.pull
+            or not (law.sweeper.is_attracting and start.curvature)
+        ):
+            return [], False
+        sketch = Sketch(law, labellings.features[0], self.rng)
+        labels = sketch.of_patches(labellings.of(start.state))
+        fit = self.optimiser.climb(labellings.with_labels(start, labels[sketch.patches]), 25)
+        is_faithful = sketch.imitate(labels, labellings.potentials(fit.state))
+        fits = [labellings.with_labels(start, labellings.numbered(z)) for z in sketch.suggestions()]
+        return [
+            self.optimiser.relax(self.optimiser.climb(fit, 25), _SHORT) for fit in fits
+        ], is_faithful
+
     def _from_initial_values(self, start: Fit) -> Iterator[Fit]:
         """The user's parameters, and labels too if they are variables of the model."""
         kept = {v.name: start.state.point[v.name] for v in self.model.prior_variables}
@@ -112,6 +133,9 @@ class Search:
         labellings, relax = self.labellings, self.optimiser.relax
         count, found = self._n_clusterings(budget), [relax(start, _SHORT)]
         found += self._from_initial_values(start)
+        suggested, is_faithful = self._sketched(start)
+        found, count = found + suggested, 0 if is_faithful else count // (3 if suggested else 1)
+        found = self._distinct(found)[:2] if is_faithful else found
         for number in range(1, count + 1):
             labels = labellings.clustering(start, number)
             found.append(self._try(start, labels, _SHORT, 0.3 if number % 2 else 1))
@@ -120,8 +144,12 @@ class Search:
         for _ in range(count if labellings.n_states > 2 else 0):
             trial = relax(self._try(best, labellings.merged_and_split(best.state)), _SHORT)
             best, found = _best(best, trial), found + [trial] * is_thorough
-        found += (others := self._reseeded(best, budget))
-        best = self._cut(_best(best, *others))
+        found += (others := self._reseeded(best, budget / 4 if is_faithful else budget))
+        best = (
+            _best(best, *others)
+            if is_faithful and labellings.n_states > 2
+            else self._cut(_best(best, *others))
+        )
         sizes, fewer = best.state.class_sizes(self.optimiser.rows), []
         smallest = [k for k in np.argsort(sizes) if sizes[k]][:-1][: None if is_thorough else 1]
         size = len(best.curvature.root) if best.curvature else 0

@@ -28,6 +28,7 @@ _FIRM = 6.0  # log-odds of a label that needs no block, even with all its neighb
 _NEGLIGIBLE, _ERROR_PER_NODE = 8.0, 0.05  # nats of a region's rough log-odds
 _LOCAL = 8  # nodes, or more on a large graph; a larger region may hide smaller ones
 _BONUSES = (0.15, 0.6)  # nats for each node, with which a cut favours one state
+_HOPELESS_NODES = 2000
 _MAX_REGIONS = 24  # that get a block
 _SHARP, _VAGUE, _EXPOSED = 5.0, 0.5, 3.0  # nats; see `surroundings`
 _MAX_RADIUS, _COST_PER_BALL = 12, 5e4
@@ -70,6 +71,12 @@ def find_cover(
         return whole
     is_soft = np.any([_leads(target) < target.loads() + _FIRM for target in targets], axis=0)
     is_soft[last.nodes if last else 0] = True
+    links = graph.sweeper.links
+    if (
+        is_soft.sum() > _HOPELESS_NODES
+        and is_soft @ (links @ is_soft.astype(int)) > 0.8 * links.nnz
+    ):
+        return None  # nearly the whole graph, for which a search for an order has just failed
     return if_narrow(np.flatnonzero(is_soft))
 
 

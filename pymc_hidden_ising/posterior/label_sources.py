@@ -225,6 +225,6 @@ def effort(labels: LabelSet, n_draws: int) -> tuple[int, int]:
     if isinstance(solver, ExactSolver):
         return int(max(_FEWEST_SOLVES, costs.ANSWER_BUDGET / solver.cost)), 1
     cost = labels.n_rows * costs.sweep_cost(labels.law.graph)
-    sweeps = int(np.clip(costs.ANSWER_BUDGET / cost, _FEWEST_SWEEPS, _MOST_SWEEPS))
+    sweeps = int(np.clip(costs.ANSWER_BUDGET / 2 / cost, _FEWEST_SWEEPS, _MOST_SWEEPS))
     used = min(n_draws, sweeps // 8)
     return used, sweeps // 2 // used

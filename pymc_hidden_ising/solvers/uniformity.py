@@ -9,7 +9,7 @@ from pymc_hidden_ising.samplers.target import Target
 _MOST_ODD, _ODD = (
     0.35,
     0.1,
-)  # the share of nodes whose total weight differs by this much, as at a rim
+)  # the share of nodes whose load is this far off
 _LEAST_NECK = 0.1  # times the root of the nodes, in units of a node's weight; a square has 0.25
 _ISLAND = 30  # nodes, too few to have a phase
 _SMOOTHINGS = 300
@@ -29,7 +29,7 @@ def changes_phase_at_once(law: Target) -> bool:
         return False
     nodes = np.flatnonzero(pieces == sizes.argmax())
     matrix, loads = matrix[nodes][:, nodes], loads[nodes]
-    # Averaging with the neighbours leaves a step at each neck. Distances find those of a long graph.
+    # Averaging with the neighbours leaves a step at each neck, and distances find far ones.
     hops = csgraph.dijkstra(matrix, indices=0, unweighted=True)
     values = csgraph.dijkstra(matrix, indices=hops.argmax(), unweighted=True)
     for _ in range(_SMOOTHINGS):

@@ -103,7 +103,8 @@ class BetaMove(Move):
         return there.rest - here.rest - loss
 
     def __call__(self, state: State, tuning: Tuning, rng: Generator) -> tuple[State, Info]:
-        rows, point, own = state.model.simulated, state.shown(), tuning.beta
+        rows, own = state.model.simulated, tuning.beta
+        point = state.shown() if state.model.has_label_variables else state.point
         here = self._place(point, float(point[self._variable.name]))
         by_row = self._table.tables(state, tuning)
         labels = {row: state.labels[row].copy() for row in self.interleaved}

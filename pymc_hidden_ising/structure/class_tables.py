@@ -20,6 +20,7 @@ from pymc_hidden_ising.structure.hidden_data import HiddenData
 from pymc_hidden_ising.structure.offsets import Offsets
 
 _FEW_ENTRIES = 1500  # a table this small costs less than the call that evaluates it
+_COUNT_DENSITY = 8  # its cost, in Normal ones
 _BLOCKS_PER_STATE, _BATCH = 8, 256
 
 
@@ -233,7 +234,8 @@ class ByOffset(ClassTable):
         super().__init__(offsets.data)
         self._offsets, self.weights = offsets, _shared((None,))
         self.densities = pt.concatenate([offsets.smooth.ravel(), offsets.distinct.ravel()])
-        self.size = sum(part.size for part in offsets.weights(np.zeros(len(self.data.values), int)))
+        parts = offsets.weights(np.zeros(len(self.data.values), int))
+        self.size = _COUNT_DENSITY * sum(part.size for part in parts)
 
     def update(self, states: np.ndarray) -> None:
         self.weights.set_value(

@@ -34,6 +34,7 @@ from pymc_hidden_ising.structure.conditional import Conditional, Row
 from pymc_hidden_ising.structure.densities import Densities
 from pymc_hidden_ising.structure.hidden_data import HiddenData
 from pymc_hidden_ising.structure.label_sets import LabelSet
+from pymc_hidden_ising.structure.offsets import Offsets
 
 
 class CompiledSet:
@@ -119,6 +120,8 @@ class CompiledModel:
             self.owners += self.sets[-1:] * labels.n_rows
         #: Whether one set's potentials depend on another's labels.
         self.is_interacting = any(label_values & {*s.data_parents, *s.prior_parents} for s in sets)
+        self.has_offsets = any(isinstance(own.densities, Offsets) for own in self.sets)
+        self.has_label_variables = bool(label_values)
         #: The rows whose labels move, and those whose prior's log Z is simulated.
         self.swept = [row for row, owner in enumerate(self.owners) if owner.is_swept]
         self.simulated = [

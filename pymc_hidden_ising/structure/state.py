@@ -138,7 +138,7 @@ class State:
 
     def excess(self) -> float:
         """What the class tables lack of the data's log-density. Nearly always it is 0."""
-        pairs = zip(self.rows, self.labels, strict=True)
+        pairs = zip(self.rows, self.labels, strict=True) if self.model.has_offsets else ()
         return sum(total_at(r.excess, NO_COLUMNS, z) for r, z in pairs if r.excess is not None)
 
     def prior_weight(self) -> float:
