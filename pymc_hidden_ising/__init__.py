@@ -15,6 +15,7 @@ from pymc_hidden_ising.estimators.point import Estimate, estimate
 from pymc_hidden_ising.estimators.score import score_test
 from pymc_hidden_ising.estimators.simulation import simulate
 from pymc_hidden_ising.estimators.unknown_beta import estimate_beta
+from pymc_hidden_ising.fitting.laplace import fit_laplace
 from pymc_hidden_ising.fitting.mean_field import fit_mean_field
 from pymc_hidden_ising.fitting.starts import find_starts
 from pymc_hidden_ising.graphs import Coupling
@@ -61,6 +62,7 @@ __all__ = [
     "estimate",
     "estimate_beta",
     "find_starts",
+    "fit_laplace",
     "fit_mean_field",
     "graphs",
     "label_probabilities",

@@ -18,6 +18,7 @@ _NEAR = 4.0  # squared sds from the mode, for each parameter
 _PROBES = 12  # for Hutchinson's estimate of a diagonal
 _MAX_SECANTS, _SETTLED = 10, 2.0  # and the log-ratio between two steps that counts as no change
 _MAX_STRIDES = 50  # which on a log scale spans any units
+_MOST_AXES = 40
 _SECANT = 0.7  # sds to either side, so that a kink counts as it does for a sampler
 
 
@@ -40,6 +41,12 @@ class Curvature:
             return 1 / scales
         values, vectors = np.linalg.eigh(self.precision / np.outer(scales, scales))
         return vectors / np.sqrt(np.maximum(abs(values), 1e-8)) / scales[:, None]
+
+    @property
+    def is_positive(self) -> bool:
+        """Whether a matrix curves down in every direction, by more than rounding."""
+        scales = np.sqrt(np.maximum(self.diagonal, 1e-150))
+        return bool(np.linalg.eigvalsh(self.precision / np.outer(scales, scales))[0] > 1e-8)
 
     @cached_property
     def positive(self) -> np.ndarray:
@@ -99,6 +106,18 @@ def measure(
 
 
 @np.errstate(all="ignore")
+def refreshed(
+    objective: Objective, point: np.ndarray, last: Curvature, rng: np.random.Generator
+) -> Curvature:
+    """A diagonal curvature from two probes, where little lies off the diagonal."""
+    if last.is_rough:
+        return last
+    middle, probes = objective(point)[1], rng.choice([-0.1, 0.1], (2, len(point))) * last.root
+    found = np.nan_to_num(np.mean([(objective(point + v)[1] - middle) / v for v in probes], axis=0))
+    return Curvature(np.clip(abs(found), last.diagonal / 30, last.diagonal * 300))
+
+
+@np.errstate(all="ignore")
 def climb(
     objective: Objective, start: np.ndarray, curvature: Curvature, n_steps: int
 ) -> tuple[np.ndarray, float]:
@@ -139,7 +158,7 @@ def stride(objective: Objective, start: np.ndarray) -> tuple[np.ndarray, float]:
     """
     point, (first, gradient) = start, objective(start)
     value = first
-    for axis in range(len(start)):
+    for axis in np.sort(np.argsort(-abs(gradient))[:_MOST_AXES]):
         step = -np.sign(gradient[axis]) * (np.arange(len(start)) == axis)
         for _ in range(_MAX_STRIDES):
             if not (found := objective(point + step)[0]) < value - 0.1:

@@ -1,6 +1,5 @@
 """The mean-field variational fit of a user's model."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
@@ -16,20 +15,20 @@ from pymc_hidden_ising.distributions.graph_tools import (
     Model,
     Tensor,
     current_model,
-    evaluate,
     numpy_function,
     starting_point,
 )
 from pymc_hidden_ising.distributions.hidden_rv import summed_logp
 from pymc_hidden_ising.distributions.pymc_internals import distinct
 from pymc_hidden_ising.distributions.pytensor_internals import without_named_dims
-from pymc_hidden_ising.fitting.laplace import evidence_bound, fit_gaussian
+from pymc_hidden_ising.fitting.bound_fit import evidence_bound, fit_gaussian
+from pymc_hidden_ising.results.approximation import data_groups, paired_noise, posterior_at
 from pymc_hidden_ising.results.arviz_hosts import Results, build_results
-from pymc_hidden_ising.results.draws import axes_of, node_axes
+from pymc_hidden_ising.results.draws import node_axes
 from pymc_hidden_ising.structure.conditional import Conditional
 from pymc_hidden_ising.structure.densities import Densities
 from pymc_hidden_ising.structure.hidden_data import HiddenData
-from pymc_hidden_ising.structure.label_sets import LabelSet, latent_sets, reads
+from pymc_hidden_ising.structure.label_sets import LabelSet, latent_sets
 
 MAX_PARAMETERS = 5000  # the covariance is dense
 _N_JITTERED_STARTS = 4
@@ -136,45 +135,12 @@ def fit_mean_field(
     if not converged:
         warn("fit_mean_field did not converge. Give the variables an initval, or use pm.sample().")
 
-    noise = rng.normal(size=(start.size, math.ceil(draws / 2)))  # in ± pairs, which centres them
-    points = mode + solve_triangular(factor.T, np.hstack([noise, -noise])[:, :draws]).T
+    points = mode + solve_triangular(factor.T, paired_noise(rng, draws, start.size).T).T
     summary = {"bound": evidence_bound(objective, mode, factor), "converged": int(converged)}
     for labels in sets:
         found = _label_summary(labels, values, unravel(mode))
         summary |= {f"{labels.name}_{k}" if len(sets) > 1 else k: v for k, v in found.items()}
-    observed = {rv.name: evaluate(model.rvs_to_values[rv]) for rv in model.observed_RVs}
+    posterior = posterior_at(model, sets, raveled, points)
     return build_results(
-        {
-            "posterior": _posterior(model, sets, rvs, [unravel(point) for point in points]),
-            "mean_field": xr.Dataset(summary),
-            "observed_data": xr.Dataset(
-                {name: _labelled(model, name, data) for name, data in observed.items()}
-            ),
-        }
-    )
-
-
-def _labelled(
-    model: Model, name: str, array: np.ndarray, leading: tuple[str, ...] = ()
-) -> xr.DataArray:
-    dims, coords = axes_of(model, name, array.shape[len(leading) :])
-    coords |= {dim: np.arange(length) for dim, length in zip(leading, array.shape, strict=False)}
-    return xr.DataArray(array, coords, [*leading, *dims])
-
-
-def _posterior(model: Model, sets: list[LabelSet], rvs: list[Tensor], points: list) -> xr.Dataset:
-    """Draws on the variables' own scale, with the Deterministics that do not need the labels."""
-    shown = rvs + [
-        d for d in model.deterministics if not any(reads(model, [d], f.labels) for f in sets)
-    ]
-    values, outputs = [model.rvs_to_values[rv] for rv in rvs], model.replace_rvs_by_values(shown)
-    if outputs != values:
-        function = numpy_function(values, outputs)
-        points = [function(*point) for point in points]
-    columns = zip(shown, zip(*points, strict=True), strict=True)
-    return xr.Dataset(
-        {
-            v.name: _labelled(model, v.name, np.array([column]), ("chain", "draw"))
-            for v, column in columns
-        }
+        {"posterior": posterior, "mean_field": xr.Dataset(summary), **data_groups(model)}
     )

@@ -6,7 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg import block_diag
 
-from pymc_hidden_ising._base.optimiser import Curvature, Objective, climb, measure, stride
+from pymc_hidden_ising._base.optimiser import (
+    Curvature,
+    Objective,
+    climb,
+    measure,
+    refreshed,
+    stride,
+)
 from pymc_hidden_ising.distributions.graph_tools import Tensor
 from pymc_hidden_ising.fitting import prior_fit
 from pymc_hidden_ising.planning.label_kernel import LabelKernel
@@ -39,11 +46,12 @@ class Mode(NamedTuple):
 
 
 def objective_of(state: State, variables: Sequence[Tensor]) -> Objective:
-    """Minus the density given the labels, in some of the smooth variables."""
+    """Minus the density given the labels, in some of the differentiated variables."""
     model, point = state.model, state.shown()
     model.value_and_gradient.set_extra_values(point)
-    whole, sizes = ravel(point, model.smooth).data, [point[v.name].size for v in model.smooth]
-    chosen = np.repeat([variable in variables for variable in model.smooth], sizes)
+    every = model.differentiated
+    whole, sizes = ravel(point, every).data, [point[v.name].size for v in every]
+    chosen = np.repeat([variable in variables for variable in every], sizes)
 
     def objective(values: np.ndarray) -> tuple[float, np.ndarray]:
         whole[chosen] = values
@@ -72,7 +80,9 @@ class Optimiser:
         if fit.curvature is None:
             return fit._replace(score=0.0)
         objective, start = objective_of(fit.state, self.fitted), fit.state.values(self.fitted)
-        values, gain = climb(objective, start, fit.curvature, n_steps)
+        if n_steps > 2 and fit.curvature.precision.ndim == 1:  # the classes may have changed
+            fit = fit._replace(curvature=refreshed(objective, start, fit.curvature, self.rng))
+        values, gain = climb(objective, start, fit.curvature, n_steps)  # type: ignore[arg-type]
         moved = fit.state.with_values(self.fitted, values) if gain else fit.state
         return Fit(moved, fit.curvature, gain) if moved.is_proper else fit._replace(score=0.0)
 

@@ -4,7 +4,7 @@ The gradient of their log-posterior is the labels' score less its mean under the
 curvature is the score's covariance under the prior, less that given the data (Louis, 1982).
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 from scipy.special import logsumexp
@@ -40,17 +40,23 @@ def statistics(state: State, labels: Sequence[np.ndarray]) -> np.ndarray:
     return np.concatenate(parts, axis=None)
 
 
-def simulated(state: State, count: int, rng: Generator, given_data: bool = False) -> np.ndarray:
-    """`statistics` after each of some sweeps from the state's labels, less a warm-up."""
-    model, found = state.model, []
+def simulations(
+    state: State, count: int, rng: Generator, wait: int, given_data: bool = False
+) -> Iterator[np.ndarray]:
+    """`statistics` after each of some sweeps from the state's labels, after `wait` others."""
+    model = state.model
     labels = [state.labels[row].copy() for row in model.simulated]
     laws = [state.targets[row] if given_data else state.prior(row) for row in model.simulated]
-    for _ in range(count + count // 2):
+    for number in range(wait + count):
         for row, own, law in zip(model.simulated, labels, laws, strict=True):
             if not given_data or (model.owners[row].is_swept and model.is_local):
                 law.sweep(own, rng)
-        found.append(statistics(state, labels))
-    return np.array(found[-count:])
+        if number >= wait:
+            yield statistics(state, labels)
+
+
+def simulated(state: State, count: int, rng: Generator, given_data: bool = False) -> np.ndarray:
+    return np.array([*simulations(state, count, rng, count // 2, given_data)])
 
 
 def rough_log_z(state: State, rng: Generator) -> float:
@@ -84,6 +90,17 @@ def _slopes(function: Callable, state: State) -> np.ndarray:
     return np.nan_to_num(np.array(found) / 2, posinf=0, neginf=0)
 
 
+def jacobian(state: State) -> np.ndarray:
+    """Of `natural`, with a row for each of the prior's variables."""
+    return _slopes(natural, state)
+
+
+def bend(state: State, weights: np.ndarray) -> np.ndarray:
+    """The second derivatives of `natural`, summed with these weights."""
+    steps = _steps(state)
+    return differences.hessian(lambda h: jacobian(_moved(state, h)) @ weights, 0 * steps, steps)
+
+
 def _precision(state: State, scores: np.ndarray, dense: bool = False) -> Curvature:
     """Given the labels. Unless `dense`, the density's other terms add only to the diagonal."""
     steps = _steps(state)
@@ -98,7 +115,7 @@ def _precision(state: State, scores: np.ndarray, dense: bool = False) -> Curvatu
     return Curvature(np.atleast_2d(np.cov(scores.T)) + rest)
 
 
-def _is_modest(state: State, moved: State) -> bool:
+def is_modest(state: State, moved: State) -> bool:
     """Whether a step stays where the present simulation says something."""
     for row in state.model.simulated:
         graph, old, new = state.model.owners[row].graph, state.rows[row], moved.rows[row]
@@ -115,7 +132,7 @@ def _shortened(state: State, step: np.ndarray, alone: bool = False) -> np.ndarra
     if alone:
         return np.sum([_shortened(state, part) for part in np.diag(step)], axis=0)
     steps = (0.6**shrunk * step for shrunk in range(100))
-    return next((step for step in steps if _is_modest(state, _moved(state, step))), 0 * step)
+    return next((step for step in steps if is_modest(state, _moved(state, step))), 0 * step)
 
 
 @np.errstate(all="ignore")
@@ -129,9 +146,9 @@ def settle(state: State, relabel: Callable[[State], State], rng: Generator) -> S
     model, damping, last = state.model, 1.0, 0 * _steps(state)
     count, shares = 3 * len(last) + int(np.clip(2e7 / model.sweep_cost, 8, 24)), np.ones(len(last))
     for _ in range(_MAX_NEWTON_STEPS):
-        jacobian, state = _slopes(natural, state), relabel(state)
-        of_prior = simulated(state, count, rng) @ jacobian.T
-        gradient = jacobian @ statistics(state, [state.labels[row] for row in model.simulated])
+        slopes, state = jacobian(state), relabel(state)
+        of_prior = simulated(state, count, rng) @ slopes.T
+        gradient = slopes @ statistics(state, [state.labels[row] for row in model.simulated])
         gradient += _slopes(State.density, state) - of_prior.mean(axis=0)
         curvature = _precision(state, of_prior)
         whitened = curvature.root.T @ gradient
@@ -153,10 +170,10 @@ def settle(state: State, relabel: Callable[[State], State], rng: Generator) -> S
 @np.errstate(all="ignore")
 def covariance_root(state: State, rng: Generator, budget: float) -> np.ndarray:
     """Of the Laplace approximation with the labels summed out."""
-    jacobian = _slopes(natural, state)
-    size = len(jacobian)
+    slopes = jacobian(state)
+    size = len(slopes)
     count = int(np.clip(budget / state.model.sweep_cost, 10 * size + 20, 60 * size + 100))
-    root = _precision(state, simulated(state, count, rng) @ jacobian.T, dense=True).root
-    given_data = simulated(state, count, rng, given_data=True) @ jacobian.T @ root
+    root = _precision(state, simulated(state, count, rng) @ slopes.T, dense=True).root
+    given_data = simulated(state, count, rng, given_data=True) @ slopes.T @ root
     missing, axes = np.linalg.eigh(np.atleast_2d(np.cov(given_data.T)))
     return root @ axes / np.sqrt(1 - np.minimum(missing, _MOST_MISSING))

@@ -6,10 +6,13 @@ the winner is perturbed. The finalists are then weighed, with their parameters' 
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from pymc_hidden_ising._base.messages import logger
+from pymc_hidden_ising._base.progress import progress
+from pymc_hidden_ising.fitting.clustering import overlap
 from pymc_hidden_ising.fitting.labellings import Labellings
 from pymc_hidden_ising.fitting.numberings import Numberings
 from pymc_hidden_ising.fitting.optimiser import FEW, RIVAL, Fit, Mode, Optimiser
@@ -25,8 +28,10 @@ from pymc_hidden_ising.structure.label_sets import sharing_components
 from pymc_hidden_ising.structure.state import State
 
 _SHORT, _LONG = 6, 16  # turns
+_POOLED, _UNRANKED = 6, 30.0  # finalists; and nats between two that noise could account for
 _KEPT = 14.0  # for leaps, since two rough masses may err in opposite ways
 _MAX_FINALISTS, _MAX_MODES, _MAX_RESEEDED, _MAX_RENUMBERED = 8, 16, 18, 24
+_N_STAGES = 8  # of the progress, of which the first guess and the numbering are one each
 _SAME_MODE = 4.0  # squared sds for each parameter
 _VOLUME_PER_PARAMETER = 10.0  # nats that an empty class may gain at most, in practice
 
@@ -38,7 +43,9 @@ def _best(*fits: Fit) -> Fit:
 class Search:
     """For sets that share components."""
 
-    def __init__(self, optimiser: Optimiser, state: State) -> None:
+    def __init__(self, optimiser: Optimiser, state: State, is_pooled: bool = False) -> None:
+        """A pooled search serves all the chains of a run, and takes the time of several."""
+        self._is_pooled, self._advance = is_pooled, lambda share: None
         self.optimiser, self.given, self.model = optimiser, state, state.model
         self.labellings, self.rng = Labellings(optimiser, state), optimiser.rng
         self.numberings = Numberings(self.labellings)
@@ -104,10 +111,31 @@ class Search:
         labels = sketch.of_patches(labellings.of(start.state))
         fit = self.optimiser.climb(labellings.with_labels(start, labels[sketch.patches]), 25)
         is_faithful = sketch.imitate(labels, labellings.potentials(fit.state))
-        fits = [labellings.with_labels(start, labellings.numbered(z)) for z in sketch.suggestions()]
+        fits = [
+            labellings.with_labels(start, labellings.numbered(z))
+            for z in sketch.suggestions(_POOLED if self._is_pooled else 3)
+        ]
         return [
             self.optimiser.relax(self.optimiser.climb(fit, 25), _SHORT) for fit in fits
         ], is_faithful
+
+    def _last_standing(self, fits: list[Fit]) -> Fit:
+        """Frozen domains creep for a long time, so the better half relaxes for twice as long."""
+        for turns in (2 * _LONG, 5 * _LONG):
+            fits = sorted(fits, key=lambda fit: -fit.score)[: max(2, len(fits) // 2)]
+            fits = sorted(
+                (self.optimiser.relax(fit, turns) for fit in fits), key=lambda fit: -fit.score
+            )
+        best, rival = fits[0], fits[-1]
+        labels = (self.labellings.of(fit.state) for fit in (best, rival))
+        share, gap = 1 - overlap(*labels, self.labellings.n_states), best.score - rival.score  # type: ignore[call-arg]
+        if share > 0.02:
+            (logger.warning if gap < _UNRANKED else logger.info)(
+                f"{self.optimiser.sets[0].name}: beta freezes whole regions, so the chains share "
+                f"one search. Its second mode is {gap:,.0f} nats behind, and differs at "
+                f"{share:.0%} of the nodes. Another random_seed searches anew."
+            )
+        return best
 
     def _from_initial_values(self, start: Fit) -> Iterator[Fit]:
         """The user's parameters, and labels too if they are variables of the model."""
@@ -134,16 +162,21 @@ class Search:
         count, found = self._n_clusterings(budget), [relax(start, _SHORT)]
         found += self._from_initial_values(start)
         suggested, is_faithful = self._sketched(start)
+        self._advance(0.7 if is_faithful else 0.1)
         found, count = found + suggested, 0 if is_faithful else count // (3 if suggested else 1)
-        found = self._distinct(found)[:2] if is_faithful else found
+        found = self._distinct(found)[: _POOLED if self._is_pooled else 2] if is_faithful else found
         for number in range(1, count + 1):
             labels = labellings.clustering(start, number)
             found.append(self._try(start, labels, _SHORT, 0.3 if number % 2 else 1))
             found = self._distinct(found)[: 2 + count // 4 + 2 * is_thorough]
+            self._advance(0.3 / count)
         best = _best(*(found := [relax(fit, _LONG) for fit in found]))
+        if self._is_pooled:
+            best = self._last_standing([best, *(fit for fit in found if fit is not best)])
         for _ in range(count if labellings.n_states > 2 else 0):
             trial = relax(self._try(best, labellings.merged_and_split(best.state)), _SHORT)
             best, found = _best(best, trial), found + [trial] * is_thorough
+            self._advance(0.3 / count)
         found += (others := self._reseeded(best, budget / 4 if is_faithful else budget))
         best = (
             _best(best, *others)
@@ -184,15 +217,19 @@ class Search:
                 kept.append(fit)
         return kept
 
-    def modes(self, budget: float = costs.SEARCH_BUDGET) -> list[Mode]:
+    def modes(
+        self, advance: Callable = lambda _: None, budget: float = costs.SEARCH_BUDGET
+    ) -> list[Mode]:
         """The heaviest first. A model that is not small gets only that one."""
         optimiser, model, starts = self.optimiser, self.model, [self.first_guess()]
+        advance(1)
         if model.is_small and model.prior_variables:  # other betas may have other modes
             extremes = [*self.labellings.ordered(starts[0].state, 1)]
             extremes += [self.labellings.clustering(starts[0], 1)] if optimiser.fitted else []
             for labels in extremes:
                 fit = optimiser.climb(self.labellings.with_labels(starts[0], labels), 25)
                 starts.append(optimiser.settle(fit, hold_labels=True))
+        self._advance = lambda share: advance(share * (_N_STAGES - 2) / len(starts))
         groups = [
             self._finalists(start, budget / len(starts), model.is_small)[:_MAX_FINALISTS]
             for start in starts
@@ -273,7 +310,9 @@ def first_guess(state: State, rng: np.random.Generator) -> State:
     return state if found else Optimiser(state.model, [], rng).settle(Fit(state)).state
 
 
-def search(state: State, rng: np.random.Generator) -> tuple[State, list[tuple[Optimiser, list]]]:
+def search(
+    state: State, rng: np.random.Generator, is_pooled: bool = False
+) -> tuple[State, list[tuple[Optimiser, list]]]:
     """A start in the heaviest mode, and for each group of sets its optimiser and its modes."""
     given = state = with_possible_labels(state, rng)
     groups, found = optimisers(state, rng), []
@@ -283,7 +322,8 @@ def search(state: State, rng: np.random.Generator) -> tuple[State, list[tuple[Op
     for optimiser in groups:
         state = state.at({v.name: given.point[v.name] for v in optimiser.fitted})
         state = state.labelled({row: given.labels[row] for row in optimiser.rows})
-        found.append((optimiser, Search(optimiser, state).modes()))
+        with progress("Searching for modes", _N_STAGES) as advance:
+            found.append((optimiser, Search(optimiser, state, is_pooled).modes(advance)))
         state = found[-1][1][0].fit.state
     if not found:
         state = Optimiser(state.model, [], rng).settle(Fit(state)).state

@@ -8,7 +8,6 @@ import pandas as pd
 import xarray as xr
 
 from pymc_hidden_ising._base.messages import warn
-from pymc_hidden_ising.distributions.hidden_rv import SymmetricNormalRV
 from pymc_hidden_ising.graphs.nodes import show
 from pymc_hidden_ising.posterior.label_laws import LabelLaws
 from pymc_hidden_ising.posterior.mode_check import check_mode
@@ -114,13 +113,7 @@ def _collapsed_value(laws: LabelLaws, probabilities: np.ndarray) -> np.ndarray |
 
 def _check_classes(laws: LabelLaws, marginals: np.ndarray) -> None:
     labels, chains = laws.labels, laws.posterior["chain"].to_numpy()
-    is_symmetric = labels.hidden is not None and isinstance(
-        labels.hidden.owner.op, SymmetricNormalRV
-    )
-    has_own_parameters = not is_symmetric and (
-        labels.components or not labels.law.convention.is_ising
-    )
-    if not (labels.data_parents and has_own_parameters):
+    if not labels.has_parameters_by_state:
         return
     states, empty = labels.law.convention.values, marginals.sum(axis=2) < 0.5
     if empty.any() and marginals.shape[2] >= 10 * len(states):

@@ -13,7 +13,7 @@ from pymc_hidden_ising.samplers.gibbs import max_counted_degree
 from pymc_hidden_ising.samplers.node_terms import class_sizes
 
 _THREADED_FROM = 100_000  # nodes
-_N_BLOCKS = 8
+_N_BLOCKS, _RUN = 8, 1024  # and the nodes that stay in the cache for both halves
 _SPARSE = 12  # neighbours on average, past which sums are quicker than products
 _FAINT = 3e-3  # of the heaviest weight: such edges seldom hold a label in place
 
@@ -57,8 +57,9 @@ class Sweeper:
         upper = entries.row < entries.col
         first, second = (ends[upper].astype(np.uint32) for ends in entries.coords)
         weights = self.weights.compress(upper, axis=1)
-        # Even nodes, then odd ones: an update seldom has to wait for the one before it.
-        order = np.concatenate([np.arange(start, n, 2, dtype=np.uint32) for start in (0, 1)])
+        # Even nodes of a run, then odd ones: an update seldom waits for the one before it.
+        order = np.arange(n, dtype=np.uint32)
+        order = order[np.argsort(order // _RUN * 2 + order % 2, kind="stable")]
         self.node_blocks, self.edge_blocks = [order], [(first, second, weights)]
         if n < _THREADED_FROM or self.complete_weights.any():
             return

@@ -20,6 +20,7 @@ from pymc_hidden_ising.distributions.pymc_internals import (
 from pymc_hidden_ising.distributions.registration import check_exchanged, is_label_variable
 from pymc_hidden_ising.fitting.optimiser import Fit, Optimiser
 from pymc_hidden_ising.fitting.search import first_guess, search
+from pymc_hidden_ising.fitting.shared_search import SharedSearch, is_frozen
 from pymc_hidden_ising.steps.assurance import Assurance
 from pymc_hidden_ising.steps.beta_move import BetaMove
 from pymc_hidden_ising.steps.label_move import LabelMove
@@ -100,7 +101,7 @@ class LabelStep(StepWithNuts):
         for labels in sets:
             refuse_unsupported(labels)
         point = model.initial_point() if initial_point is None else initial_point
-        self.shows_progress = wants_progress()
+        self.shows_progress, self._shared_search = wants_progress(), SharedSearch()
         with progress("Preparing the model", show=self.shows_progress):
             self.compiled = CompiledModel(model, sets, self.vars, point, compile_kwargs or {})
             self._make_moves(point, nuts_options)
@@ -157,7 +158,8 @@ class LabelStep(StepWithNuts):
 
     def _start(self, point: Point) -> Chain:
         with progress("Starting a chain"):
-            (state, modes), tuning = search(State.initial(self.compiled, point), self.rng), Tuning()
+            state, tuning = State.initial(self.compiled, point), Tuning()
+            state, modes = (self._shared_search if is_frozen(state) else search)(state, self.rng)
             self.normaliser.start(state, tuning, self.rng)
             for move in self.moves:
                 move.start(state, modes, tuning, self.rng)

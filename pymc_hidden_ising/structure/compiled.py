@@ -104,8 +104,9 @@ class CompiledModel:
         owned: Sequence[Tensor],
         point: Point,
         options: dict[str, Any],
+        for_nuts: bool = True,
     ) -> None:
-        self.model, self.options, self.sets = model, options, []
+        self.model, self.options, self.sets, self._for_nuts = model, options, [], for_nuts
         simulated = [s for s in sets if s.plan.prior in ("table", "exchange")]
         self._share_out(sets, {v for labels in simulated for v in labels.prior_parents}, owned)
         label_values = {labels.value for labels in sets} - {None}
@@ -199,12 +200,14 @@ class CompiledModel:
 
     def _compile_density(self, point: Point) -> None:
         model, logp = self.model, self.given_labels.logp()
-        if not self.smooth:
+        #: The variables of `value_and_gradient`.
+        self.differentiated = self.smooth + ([] if self._for_nuts else self.prior_variables)
+        if not self.differentiated:
             self.value = point_function(model, [logp], **self.options)
             return
         make = partial(
             self.given_labels.logp_dlogp_function,
-            self.smooth,
+            self.differentiated,
             ravel_inputs=True,
             initial_point=point,
         )

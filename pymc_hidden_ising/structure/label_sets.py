@@ -19,7 +19,7 @@ from pymc_hidden_ising.distributions.graph_tools import (
     shape_of,
     values_behind,
 )
-from pymc_hidden_ising.distributions.hidden_rv import HiddenRV, SummaryRV
+from pymc_hidden_ising.distributions.hidden_rv import HiddenRV, SummaryRV, SymmetricNormalRV
 from pymc_hidden_ising.distributions.law import LabelLaw
 from pymc_hidden_ising.distributions.pymc_internals import distinct
 from pymc_hidden_ising.distributions.registration import is_label_variable
@@ -156,6 +156,15 @@ class LabelSet:
         for term in self.readers:
             graphs += [g for g in _inputs_of(self.model, term) if self.value in self._behind([g])]
         return set(self._behind(graphs)) - {self.value}
+
+    @property
+    def has_parameters_by_state(self) -> bool:
+        """Whether an empty class would leave some parameter to its prior."""
+        is_symmetric = self.hidden is not None and isinstance(
+            self.hidden.owner.op, SymmetricNormalRV
+        )
+        is_signed = is_symmetric or (self.law.convention.is_ising and not self.components)
+        return bool(self.data_parents) and not is_signed
 
     def _plan(self, suits_table: bool) -> Plan:
         beta, field = self.labels.owner.inputs[2:]

@@ -132,9 +132,11 @@ class State:
     def density(self) -> float:
         """The log-density that NUTS samples."""
         model, point = self.model, self.shown()
-        if not model.smooth:
+        if not model.differentiated:
             return float(model.value(point)[0])
-        return float(model.value_and_gradient(ravel(point, model.smooth), extra_vars=point)[0])
+        return float(
+            model.value_and_gradient(ravel(point, model.differentiated), extra_vars=point)[0]
+        )
 
     def excess(self) -> float:
         """What the class tables lack of the data's log-density. Nearly always it is 0."""
