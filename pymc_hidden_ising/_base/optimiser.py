@@ -131,7 +131,7 @@ def climb(
     root = curvature.root
     if n_steps <= 2:  # Newton's step will do, if it gains about what it promises
         end = start - apply(root, slope)
-        if 0.3 < (gain := first - objective(end)[0]) / length**2 < 0.7:
+        if 0.2 < (gain := first - objective(end)[0]) / length**2 < 0.8:
             return end, gain
 
     def whitened(offset: np.ndarray) -> tuple[float, np.ndarray]:

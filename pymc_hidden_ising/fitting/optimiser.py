@@ -80,11 +80,13 @@ class Optimiser:
         if fit.curvature is None:
             return fit._replace(score=0.0)
         objective, start = objective_of(fit.state, self.fitted), fit.state.values(self.fitted)
-        if n_steps > 2 and fit.curvature.precision.ndim == 1:  # the classes may have changed
-            fit = fit._replace(curvature=refreshed(objective, start, fit.curvature, self.rng))
-        values, gain = climb(objective, start, fit.curvature, n_steps)  # type: ignore[arg-type]
+        curvature, is_far = fit.curvature, n_steps > 2 and fit.curvature.precision.ndim == 1
+        if is_far:  # the classes may have other sizes now
+            curvature = refreshed(objective, start, curvature, self.rng)
+        values, gain = climb(objective, start, curvature, n_steps)
+        curvature = refreshed(objective, values, curvature, self.rng) if is_far else curvature
         moved = fit.state.with_values(self.fitted, values) if gain else fit.state
-        return Fit(moved, fit.curvature, gain) if moved.is_proper else fit._replace(score=0.0)
+        return Fit(moved, curvature, gain) if moved.is_proper else fit._replace(score=0.0)
 
     def maximise(self, fit: Fit) -> Fit:
         """The mode given the labels, from afar and at any scale. The score is its density."""

@@ -12,6 +12,7 @@ from pymc_hidden_ising.planning.blocks import Block
 from pymc_hidden_ising.planning.label_kernel import LabelKernel
 from pymc_hidden_ising.planning.label_search import start_labels
 from pymc_hidden_ising.planning.slow_regions import find_cover, surroundings
+from pymc_hidden_ising.samplers.cavities import blend
 from pymc_hidden_ising.samplers.equilibrium import independent_labels
 from pymc_hidden_ising.samplers.target import Target
 from pymc_hidden_ising.solvers.interface import ExactSolver, Solver, no_distribution
@@ -20,8 +21,16 @@ from pymc_hidden_ising.structure.label_sets import LabelSet
 
 _COVER_ALLOWANCE = 1.5e6  # nanoseconds at each law, since a cover takes the place of sweeps
 _FEWEST_BLOCK_SOLVES = 60  # for one chain
+ENOUGH_SWEEPS = 8  # behind a cavity, for its inverse densities to have light tails
+_MOST_LOAD = 100.0  # up to which a cavity stays within the range of doubles
 _MOST_ERROR = 0.15  # of one chain's probability of a region
 _FEWEST_SOLVES, _FEWEST_SWEEPS, _MOST_SWEEPS = 100, 300, 6000  # for one chain
+
+
+def _floored(row: Row, load: float) -> Row:
+    potentials = row.potentials - row.potentials.max(axis=0)
+    np.maximum(potentials, -40 - load, out=potentials)
+    return row._replace(prior=np.zeros((len(potentials), 1)), likelihood=potentials)
 
 
 class LabelSource(ABC):
@@ -57,10 +66,7 @@ class LabelSource(ABC):
         So each factor is raised to a floor that is too low for any neighbourhood to notice.
         """
         load = row.strengths @ [coupling.max_row_sum for coupling in self.graph.couplings]
-        potentials = row.potentials - row.potentials.max(axis=0)
-        np.maximum(potentials, -40 - load, out=potentials)
-        floored = row._replace(prior=np.zeros((len(potentials), 1)), likelihood=potentials)
-        marginals = self._for_cavity(floored, n_sweeps)
+        marginals = self._for_cavity(floored := _floored(row, load), n_sweeps)
         potentials = floored.by_node(self.graph.n_nodes).likelihood
         with np.errstate(divide="ignore"):
             cavity = np.log(marginals) - potentials
@@ -97,7 +103,7 @@ class Swept(LabelSource):
 
     def __init__(self, labels: LabelSet, rng: np.random.Generator) -> None:
         super().__init__(labels, rng)
-        self._labels = np.empty(0, np.int8)
+        self._labels, self._running = np.empty(0, np.int8), np.empty(0)
         #: The last marginals of each exact block.
         self._held: dict[Block, np.ndarray] = {}
         #: After each law, whether each region that no exact block holds was on its rival's side.
@@ -138,43 +144,69 @@ class Swept(LabelSource):
         times = 2 * np.var(path, axis=0) / (np.mean(np.diff(path, axis=0) ** 2, axis=0) + 1e-12)
         return int(np.clip(3 * times.max(), 3, 40))
 
-    def _follow(self, row: Row, share: float) -> Target:
+    def _follow(self, row: Row, share: float, most_sweeps: int = _MOST_SWEEPS) -> Target:
         target = self._target(row)
         if not len(self._labels):
             self.expect([row], 1)
         self._kernel.move_blocks(self._labels, target, self.rng, 2 * share * self._allowance)
-        for _ in range(math.ceil(share * self._relaxation)):
+        for _ in range(min(math.ceil(share * self._relaxation), most_sweeps)):
             self._kernel.sweep(self._labels, target, self.rng)
         found = [(self._labels[region.nodes], region) for region in self._watched]
         self._sides.append([(z == r.rival).sum() > (z == r.present).sum() for z, r in found])
         return target
 
-    def marginals(self, row: Row, n_sweeps: int, fresh: bool = False) -> np.ndarray:
-        """A costly block keeps its last marginals for a few laws, unless they must be `fresh`."""
-        target, total = self._follow(row, 0.5), np.zeros((self.graph.n_states, self.graph.n_nodes))
-        for _ in range(n_sweeps := 1 if self._kernel.cover else n_sweeps):
+    def _averaged(self, target: Target, n_sweeps: int) -> np.ndarray:
+        total = np.zeros((self.graph.n_states, self.graph.n_nodes))
+        for _ in range(n_sweeps):
             self._kernel.sweep(self._labels, target, self.rng)
             target.conditionals(self._labels, total)
         total /= n_sweeps
+        return total
+
+    def marginals(self, row: Row, n_sweeps: int) -> np.ndarray:
+        """A costly block keeps its last marginals for a few laws."""
+        target = self._follow(row, 0.5)
+        total = self._averaged(target, 1 if self._kernel.cover else n_sweeps)
         for block in self._exact:
             hold = min(
                 block.cost * len(self._exact) // (2 * self._allowance) + 1, self._longest_hold
             )
-            if fresh or (len(self._sides) - 1) % hold == 0:
+            if (len(self._sides) - 1) % hold == 0:
                 self._held[block] = block.marginals(self._labels, target, self.rng)
             total[:, block.nodes] = self._held[block]
         return total
 
     def _for_cavity(self, row: Row, n_sweeps: int) -> np.ndarray:
-        found, target = self.marginals(row, n_sweeps, fresh=True), row.target(self.graph)
+        """A block that is too costly to solve at every law only moves the labels."""
+        target = self._follow(row, 0.5, most_sweeps=n_sweeps // 2)
+        affordable = sum(block.cost for block in self._exact) <= 2 * self._allowance
+        cover = self._kernel.cover if affordable else None
+        found = self._averaged(target, 1 if cover else n_sweeps)
+        for block in self._exact * affordable:
+            found[:, block.nodes] = block.marginals(self._labels, target, self.rng)
         if len(self._sides) == 1:
-            is_whole = self._kernel.cover and self._kernel.cover.is_whole
-            self._balls = None if is_whole else surroundings(self.graph, target)
+            self._balls = None if cover and cover.is_whole else surroundings(self.graph, target)
         if self._balls:
             block, centres = self._balls
             in_balls = block.marginals(self._labels, target, self.rng)
             found[:, block.nodes[centres]] = in_balls[:, centres]
         return found
+
+    def cavity(self, row: Row, n_sweeps: int) -> tuple[np.ndarray, np.ndarray]:
+        """On a large graph, a few sweeps at each law join a running mean over the last laws.
+
+        There the laws differ so little that this errs far less than the sweeps' own noise.
+        """
+        load = row.strengths @ self.graph.sweeper.row_sums
+        if n_sweeps >= ENOUGH_SWEEPS or load > _MOST_LOAD:
+            return super().cavity(row, max(n_sweeps, ENOUGH_SWEEPS))
+        is_first, floored = not self._running.size, _floored(row, load)
+        marginals = self._for_cavity(floored, ENOUGH_SWEEPS if is_first else n_sweeps)
+        self._running = np.zeros(marginals.shape) if is_first else self._running
+        share = 1.0 if is_first else 2 * n_sweeps / (ENOUGH_SWEEPS + n_sweeps)
+        return blend(
+            self._running, share, marginals, floored.likelihood, floored.columns
+        ), marginals
 
     def draw(self, row: Row) -> np.ndarray:
         self._follow(row, 1.0)

@@ -25,13 +25,8 @@ from pymc_hidden_ising.results.draws import (
     evaluate_draws,
     posterior_of,
 )
+from pymc_hidden_ising.samplers.cavities import log_mean_factors
 from pymc_hidden_ising.structure.label_sets import label_sets
-
-
-def _log_sum(values: np.ndarray) -> np.ndarray:
-    """Over the states. A few times quicker than SciPy's on small arrays."""
-    peak = values.max(axis=0)
-    return peak + np.log(np.exp(values - peak).sum(axis=0))
 
 
 def _dependent(left: LeftOut, rng: np.random.Generator, show: bool) -> dict[str, xr.DataArray]:
@@ -48,7 +43,8 @@ def _dependent(left: LeftOut, rng: np.random.Generator, show: bool) -> dict[str,
         draws = np.ndindex(laws.posterior.sizes["chain"], laws.posterior.sizes["draw"])
         for draw, found in zip(draws, left.weights(rng, show), strict=True):
             for (array, kept), (weights, own) in zip(targets, found, strict=True):
-                array[draw] = (_log_sum(weights + own) - _log_sum(weights))[kept]
+                parts = (np.require(part, float, ["C", "W"]) for part in (weights, own))
+                array[draw] = log_mean_factors(*parts)[kept]
     return results
 
 

@@ -13,6 +13,7 @@ from pymc_hidden_ising.distributions.data_checks import pins
 from pymc_hidden_ising.distributions.graph_tools import Tensor
 from pymc_hidden_ising.planning import costs
 from pymc_hidden_ising.posterior.label_laws import LabelLaws
+from pymc_hidden_ising.posterior.label_sources import ENOUGH_SWEEPS
 from pymc_hidden_ising.posterior.observations import observations, of_reader
 from pymc_hidden_ising.posterior.tour import Tour
 from pymc_hidden_ising.results.arviz_hosts import Results
@@ -20,8 +21,8 @@ from pymc_hidden_ising.structure.label_sets import LabelSet, label_sets
 from pymc_hidden_ising.structure.locality import in_each_state
 from pymc_hidden_ising.structure.ownership import MANY
 
-_BUDGET = 2e10  # nanoseconds of sweeps
-_FEWEST_SWEEPS, _MOST_SWEEPS = 8, 20  # at each draw
+_BUDGET, _MOST_SWEEPS = 2 * costs.STEP_OVERHEAD, 20  # at each draw, which took two iterations
+_FEW_NODES = 2000  # below which one draw's law differs too much from the next to share sweeps
 
 #: For each observed variable, the log-weights and its own factors, both over (state, observation).
 Weights = list[tuple[np.ndarray, np.ndarray]]
@@ -125,14 +126,17 @@ class LeftOut:
             said_apart = [partner.local_potentials(apart)] if apart else []
             priors.append(_given_neighbours(partner, *said_apart))
 
-        tour, sizes = Tour(laws, laws.posterior, rng), laws.posterior.sizes
-        cost = sizes["chain"] * sizes["draw"] * labels.n_rows * costs.sweep_cost(labels.law.graph)
-        n_sweeps = int(np.clip(_BUDGET / cost, _FEWEST_SWEEPS, _MOST_SWEEPS))
+        tour, sweeper = Tour(laws, laws.posterior, rng), labels.law.graph.sweeper
+        cost = labels.n_rows * 2.5 * sweeper.site_cost  # with the conditionals, and following
+        n_sweeps = int(np.clip(_BUDGET / cost, 1, _MOST_SWEEPS))
+        n_sweeps = max(n_sweeps, ENOUGH_SWEEPS * (sweeper.n_nodes < _FEW_NODES))
         extra = (graph for _, graph in graphs)
         for stop in tour.stops("Leaving out each observation", show, *extra, for_every_draw=True):
             rows = [(row, *source.cavity(row, n_sweeps)) for source, row in stop.rows]
             tour.watch(stop, _joined(marginals for *_, marginals in rows))
-            rests = _joined(cavity + row.prior for row, cavity, _ in rows)
+            rests = _joined(
+                cavity + row.prior if row.prior.any() else cavity for row, cavity, _ in rows
+            )
             if not graphs and not fixed:  # each node's one observation is all its likelihood
                 own = _joined(row.by_node(labels.law.n_nodes).likelihood for row, *_ in rows)
                 yield [(rests, own)]

@@ -59,7 +59,7 @@ class LabelMove(Move):
         elif all(k.is_exact for k in kernels) or any(own.remainder for own in model.sets):
             count = 1
         else:
-            count = _SWEEPS_SHARE * rest / sweep
+            count = _SWEEPS_SHARE * rest / sweep * (1 if model.is_small else 0.7)
         tuning.n_sweeps = int(np.clip(count, 1, _MAX_SWEEPS))
         allowance = _BLOCKS_SHARE * (rest + tuning.n_sweeps * sweep)
         if model.is_small:  # and even a costly block once in ten iterations

@@ -7,7 +7,8 @@ from scipy.special import gammaln, logsumexp
 
 import pymc_hidden_ising as pmhi
 from pymc_hidden_ising.planning.prepared import prepare
-from pymc_hidden_ising.solvers.path_sampling import PathTable, StuckError
+from pymc_hidden_ising.solvers.knots import StuckError
+from pymc_hidden_ising.solvers.path_sampling import PathTable
 from tests.cases import value_of, widened
 from tests.reference import Z, torus_log_z
 

@@ -20,7 +20,7 @@ from pymc_hidden_ising.planning.blocks import Block
 from pymc_hidden_ising.planning.prepared import PreparedGraph
 from pymc_hidden_ising.samplers import annealing
 from pymc_hidden_ising.samplers.target import Target
-from pymc_hidden_ising.solvers.path_sampling import PathTable
+from pymc_hidden_ising.solvers.local_table import LocalTable
 from pymc_hidden_ising.steps import leap, normalisers
 from pymc_hidden_ising.steps.beta_move import BetaMove
 from pymc_hidden_ising.steps.label_move import LabelMove
@@ -163,7 +163,7 @@ CASES = {
         "table",
         BetaMove,
         as_tuned,
-        wrapped(PathTable, "change", lambda change: 0.6 * change),
+        wrapped(LocalTable, "change", lambda change: 0.6 * change),
     ),
     "summed leap": ("table", Leap, as_tuned, wrapped(Block, "carry", lambda _: 0.0)),
     "between modes": (
