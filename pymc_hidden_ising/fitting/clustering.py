@@ -103,9 +103,17 @@ def class_means(values: np.ndarray, labels: np.ndarray, count: int) -> np.ndarra
 
 
 def places(features: np.ndarray, labels: np.ndarray, count: int) -> np.ndarray:
-    """Each class's mean, shifted by its spread so that classes with one mean differ too."""
-    step = len(features) // (10 * _MAX_POINTS) + 1
+    """Each class's mean, shifted by its spread so that classes with one mean differ too.
+
+    A class of nearly all the nodes has the place of all, whichever few it lacks.
+    """
+    step, is_whole = (
+        len(features) // (10 * _MAX_POINTS) + 1,
+        np.bincount(labels) > 0.95 * len(labels),
+    )
     means, squares = (class_means(features[::step].T ** p, labels[::step], count) for p in (1, 2))
+    means[np.flatnonzero(is_whole)] = features[::step].mean(axis=0)
+    squares[np.flatnonzero(is_whole)] = np.square(features[::step]).mean(axis=0)
     return means + 0.2 * np.sqrt(abs(squares - means**2))
 
 
