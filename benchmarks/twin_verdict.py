@@ -16,6 +16,8 @@ from benchmarks.twin_density import Density
 
 MAX_PARAMETER_ERROR, MAX_UNVISITED, MAX_PROBABILITY_ERROR = 0.25, 0.03, 0.15
 MAX_R_HAT, MIN_EFFECTIVE_DRAWS = 1.05, 100
+#: A Gaussian is plainly wrong if a mean is off by more sds, or an sd by a larger factor.
+MAX_GAUSSIAN_ERROR, MAX_GAUSSIAN_SPREAD = 1.0, 2.0
 #: A numbering is rejected if it has less than this share of the best one's mass.
 REJECTED_SHARE = 0.2
 #: The draws use a numbering if this share of them is in it.
@@ -39,6 +41,7 @@ class Comparison(NamedTuple):
     is_numbering_rejected: bool
     r_hat: float
     effective_draws: float
+    spread: float  # the largest factor by which an sd is off
     details: str
 
     def verdict(self, warned=()):
@@ -51,6 +54,13 @@ class Comparison(NamedTuple):
         if alarms:
             return "loud", ", ".join(alarms + [f"wrong {fault}" for fault in faults])
         return ("SILENT", ", ".join(faults)) if faults else ("right", "")
+
+    def verdict_as_approximation(self, warned=()):
+        """For a fit that need only be near, or say that it is not."""
+        if warned:
+            return "loud", f"warned: {warned[0]}"
+        is_near = self.errors.parameter <= MAX_GAUSSIAN_ERROR and self.spread <= MAX_GAUSSIAN_SPREAD
+        return ("right", "") if is_near else ("SILENT", "parameter")
 
 
 def _locations(twin, points):
@@ -181,4 +191,5 @@ def compare(twin, exact, draws, tables):
         lines.append(f"numberings' masses {masses}; the chains sit in {np.array(favourites)}")
     for node in np.argsort(-abs(fair - found).max(axis=1))[:5]:
         lines.append(f"node {node:4} exact {fair[node].round(3)}   found {found[node].round(3)}")
-    return Comparison(errors, is_rejected, r_hats.max(), sizes.min(), "\n".join(lines))
+    spread = np.exp(abs(np.log(draws.std(axis=0) / sd)).max())
+    return Comparison(errors, is_rejected, r_hats.max(), sizes.min(), spread, "\n".join(lines))

@@ -3,6 +3,7 @@
 python -m benchmarks.twins 0 200 --jobs 2    # seeds 0 to 199
 python -m benchmarks.twins 17                # one seed, with details
 python -m benchmarks.twins 0 20 --narrow     # a check of the judge, by the exact solver
+python -m benchmarks.twins 0 200 --laplace   # fit_laplace, which need only be near
 
 Each seed draws a model on a graph that is too wide to sum out, with a narrow twin that gives the
 exact answer. The default sampler is then right, loud (it refuses, warns or visibly fails to mix)
@@ -38,6 +39,7 @@ VERDICTS = ("right", "loud", "unassured", "SILENT", "CRASH")
 #: A cached answer holds for as long as these files, and NumPy's random draws, stay as they are.
 ANSWER_SOURCES = ("model", "graphs", "data", "draw", "density", "exact")
 REASON_LENGTH = 110
+SAMPLING = {"chains": 2, "cores": 1, "compute_convergence_checks": False}
 
 
 class Outcome(NamedTuple):
@@ -54,7 +56,8 @@ class Outcome(NamedTuple):
         figures = "-"
         if found := self.comparison:
             figures = (
-                f"{found.errors.parameter:5.2f} sd  unvisited {found.errors.unvisited:.3f}  "
+                f"{found.errors.parameter:5.2f} sd  ×{found.spread:.2f}  "
+                f"unvisited {found.errors.unvisited:.3f}  "
                 f"p {found.errors.probability:.3f}  R-hat {found.r_hat:.3f}  "
                 f"ESS {found.effective_draws:4.0f}"
             )
@@ -124,7 +127,7 @@ def _well_started(twin, exact):
 
 
 @threadpool_limits.wrap(1)
-def judge(seed, cache=None, narrow=False):
+def judge(seed, cache=None, narrow=False, laplace=False):
     """With `narrow`, the exact solver on the narrow graph is judged in place of the sampler."""
     seconds, clock = {}, [time.perf_counter()]
 
@@ -144,10 +147,8 @@ def judge(seed, cache=None, narrow=False):
             description += f" [{plan.prior}]"
             assert narrow or plan.labels == ("observed" if first.form == "observed" else "sample")
             lap("build")
-            idata = pm.sample(
-                chains=2, cores=1, random_seed=seed, progressbar=False, model=model,
-                compute_convergence_checks=False, **options,
-            )  # fmt: skip
+            fit = pmhi.fit_laplace if laplace else partial(pm.sample, **SAMPLING, **options)
+            idata = fit(model=model, random_seed=seed, progressbar=False)
             lap("sample")
             tables = label_tables(twin, idata, model)
             lap("labels")
@@ -159,11 +160,13 @@ def judge(seed, cache=None, narrow=False):
             return Outcome(
                 seed, verdict, reason, description, redraws, seconds, None, traceback.format_exc()
             )
-    comparison = compare(twin, exact, draws_of(twin, idata), tables)
+    draws = draws_of(twin, idata)
+    comparison = compare(twin, exact, draws.reshape(2, -1, draws.shape[-1]), tables)
     lap("compare")
     messages = dict.fromkeys(f"{w.category.__name__}: {w.message}" for w in caught)
     details = "\n".join([str(plan), *map(str, twin.parameters), comparison.details, *messages])
-    verdict, reason = comparison.verdict(_alarms(caught))
+    decide = comparison.verdict_as_approximation if laplace else comparison.verdict
+    verdict, reason = decide(_alarms(caught))
     return Outcome(seed, verdict, reason, description, redraws, seconds, comparison, details)
 
 
@@ -191,6 +194,7 @@ def main():
     parser.add_argument("--jobs", type=int, default=1, help="worker processes")
     parser.add_argument("--cache", type=Path, help="a folder that keeps exact answers between runs")
     parser.add_argument("--narrow", action="store_true", help="skips the really wide graphs")
+    parser.add_argument("--laplace", action="store_true", help="judges fit_laplace")
     options = parser.parse_args()
     if (options.first is None) == (options.seeds is None):
         parser.error("give a seed, a range or --seeds")
@@ -198,15 +202,21 @@ def main():
     if options.narrow:
         twins = {seed: twin_with_answer(seed, options.cache)[0] for seed in seeds}
         seeds = [seed for seed, twin in twins.items() if twin.layers[0].pinned is None]
-    run = partial(judge, cache=options.cache, narrow=options.narrow)
+    run = partial(judge, cache=options.cache, narrow=options.narrow, laplace=options.laplace)
 
-    counts, seconds, redraws = Counter(), Counter(), 0
+    counts, seconds, redraws, errors = Counter(), Counter(), 0, {}
     for outcome in _outcomes(seeds, options.jobs, run):
         print(outcome, *[outcome.details] * (len(seeds) == 1), sep="\n", flush=True)
         counts[outcome.verdict] += 1
         seconds.update(outcome.seconds)
         redraws += outcome.redraws
+        if found := outcome.comparison:
+            row = found.errors.parameter, found.spread, found.errors.probability
+            errors.setdefault("loud" if outcome.verdict == "loud" else "quiet", []).append(row)
     print(", ".join(f"{counts[verdict]} {verdict}" for verdict in VERDICTS), f"of {len(seeds)}")
+    for kind, rows in errors.items():
+        quantiles = np.quantile(rows, [0.5, 0.9, 1], axis=0).T.round(2)
+        print(f"{len(rows)} {kind}; median, 90% and worst of means, sds, labels:", *quantiles)
     print(f"{redraws} models redrawn before sampling, for want of an assured exact answer")
     print("seconds a seed:", ", ".join(f"{k} {v / len(seeds):.1f}" for k, v in seconds.items()))
     return int(counts["SILENT"] + counts["CRASH"] > 0)
