@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, Literal
+from functools import wraps
+from typing import Any, Literal, TypeVar
 
 from numba.core import event
 from rich.console import Console
@@ -16,6 +17,7 @@ from rich.progress import Progress
 
 #: "lines" is for work that runs beside another library's bar.
 Style = Literal["bar", "lines", "nothing"]
+Function = TypeVar("Function", bound=Callable)
 
 _BAR_AFTER, _LINE_EVERY, _TICK = 1.0, 4.0, 0.2  # seconds
 COMPILING = "Compiling kernels, once for this machine"
@@ -36,6 +38,10 @@ _STYLE: ContextVar[Style] = ContextVar("style", default="bar")
 _TASKS: ContextVar[list[_Task] | None] = ContextVar("tasks", default=None)
 
 
+def _heading(tasks: list[_Task]) -> str:
+    return ": ".join(map(str, {task.title: task for task in tasks}.values()))
+
+
 def _display(tasks: list[_Task], style: Style, is_over: threading.Event) -> None:
     """In a thread of its own, so that one long call does not look like a hang."""
     console, begun = Console(stderr=True), time.monotonic()
@@ -44,19 +50,16 @@ def _display(tasks: list[_Task], style: Style, is_over: threading.Event) -> None
     ) and not multiprocessing.parent_process()
     if style == "lines" or not can_redraw:
         while not is_over.wait(_LINE_EVERY):
-            titles = {task.title: task for task in tasks}.values()
-            print(
-                f"{': '.join(map(str, titles))}, {time.monotonic() - begun:.0f} s", file=sys.stderr
-            )
+            print(f"{_heading(tasks)}, {time.monotonic() - begun:.0f} s", file=sys.stderr)
         return
     with Progress(
         console=console, auto_refresh=False, redirect_stdout=False, transient=True
     ) as bar:
-        line = bar.add_task("", total=tasks[0].total)
+        line = bar.add_task("", total=None)
         while not is_over.wait(_TICK):
-            inner = {task.title: task for task in tasks[1:] if task.title != tasks[0].title}
-            title = ": ".join([tasks[0].title, *map(str, inner.values())])
-            bar.update(line, description=title, completed=tasks[0].done, refresh=True)
+            if measured := next((task for task in tasks if task.total), None):
+                bar.update(line, total=measured.total, completed=measured.done)
+            bar.update(line, description=_heading(tasks), refresh=True)
 
 
 def _after_a_while(tasks: list[_Task], style: Style, is_over: threading.Event) -> None:
@@ -106,6 +109,20 @@ def progress(
             thread.join()
         tasks[:] = [other for other in tasks if other is not task]
         _TASKS.set(outer if outer else None)
+
+
+def titled(title: str) -> Callable[[Function], Function]:
+    """For a function with the keyword `progressbar`, which then governs all work inside it."""
+
+    def decorate(function: Any) -> Any:
+        @wraps(function)
+        def shown(*arguments: Any, **keywords: Any) -> Any:
+            with progress(title, show=keywords.get("progressbar", True)):
+                return function(*arguments, **keywords)
+
+        return shown
+
+    return decorate
 
 
 class _Compiling(event.Listener):

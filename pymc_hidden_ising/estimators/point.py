@@ -132,7 +132,7 @@ def fit(
 
 def warn_of(problems: tuple[str, ...]) -> None:
     if problems:
-        warn(f"{'. '.join(problems)}. Results that rely on this cannot be trusted.", stacklevel=3)
+        warn(f"{'. '.join(problems)}. Results that rely on this cannot be trusted.")
 
 
 def estimate(

@@ -7,7 +7,7 @@ import xarray as xr
 
 from pymc_hidden_ising._base.checks import Seed, check_count
 from pymc_hidden_ising._base.messages import logger, warn
-from pymc_hidden_ising._base.progress import progress
+from pymc_hidden_ising._base.progress import progress, titled
 from pymc_hidden_ising.distributions.graph_tools import (
     Model,
     current_model,
@@ -139,6 +139,7 @@ def _faults(
     return faults
 
 
+@titled("Fitting a Gaussian")
 def fit_laplace(
     model: Model | None = None,
     draws: int = 1000,
@@ -159,29 +160,26 @@ def fit_laplace(
     """
     model, rng = current_model(model), np.random.default_rng(random_seed)
     draws = check_count(draws, "draws", maximum=10**6)
-    with progress("Fitting a Gaussian", show=progressbar):
-        with progress("Preparing the model"):
-            state = _compiled(model)
-        layout = ravel(state.point, state.model.differentiated)
-        check_count(draws, "draws", maximum=MAX_RESULT_BYTES // 32 // len(layout.data))
-        state, found = search(state, rng)
-        peak = _peak(state, rng)
-        if peak.error == np.inf:
-            raise ValueError(
-                "The posterior has no mode at which a Gaussian fits. That is the sign of a funnel, "
-                "of a parameter that nothing identifies, or of one that sits on a bound. Use "
-                "pm.sample(); or for a funnel, write the effects as scale * standard Normal."
-            )
-        noise = np.vstack(
-            [paired_noise(rng, count, len(peak.centre)) for count in (_CHECKED, draws)]
+    with progress("Preparing the model"):
+        state = _compiled(model)
+    layout = ravel(state.point, state.model.differentiated)
+    check_count(draws, "draws", maximum=MAX_RESULT_BYTES // 32 // len(layout.data))
+    state, found = search(state, rng)
+    peak = _peak(state, rng)
+    if peak.error == np.inf:
+        raise ValueError(
+            "The posterior has no mode at which a Gaussian fits. That is the sign of a funnel, "
+            "of a parameter that nothing identifies, or of one that sits on a bound. Use "
+            "pm.sample(); or for a funnel, write the effects as scale * standard Normal."
         )
-        points = peak.centre + noise @ peak.root.T
-        if not all(_is_possible(peak.state, point) for point in points[:_CHECKED]):
-            for point in points:  # a bound that no transform keeps
-                while not _is_possible(peak.state, point):
-                    point[:] = peak.centre + rng.random() * (point - peak.centre)
-        posterior = posterior_at(model, label_sets(model), layout, points)
-        faults = _faults(peak, found, posterior.isel(draw=slice(_CHECKED)))
+    noise = np.vstack([paired_noise(rng, count, len(peak.centre)) for count in (_CHECKED, draws)])
+    points = peak.centre + noise @ peak.root.T
+    if not all(_is_possible(peak.state, point) for point in points[:_CHECKED]):
+        for point in points:  # a bound that no transform keeps
+            while not _is_possible(peak.state, point):
+                point[:] = peak.centre + rng.random() * (point - peak.centre)
+    posterior = posterior_at(model, label_sets(model), layout, points)
+    faults = _faults(peak, found, posterior.isel(draw=slice(_CHECKED)))
     logger.info("fit_laplace is approximate. pm.sample() gives the exact posterior.")
     if faults:
         warn(f"A Gaussian does not describe this posterior: {'; '.join(faults)}. Use pm.sample().")

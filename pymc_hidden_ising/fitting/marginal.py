@@ -5,6 +5,7 @@ them, less that gradient's covariance (Louis, 1982). A simulated log Z adds the 
 under the prior. Where a solver sums the labels out, nothing is simulated.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -35,6 +36,10 @@ class Peak(NamedTuple):
     error: float = 0.0  # as `_GOAL`; infinite if no peak was found
 
 
+def _gradient(objective: Objective) -> Callable[[np.ndarray], np.ndarray]:
+    return lambda values: objective(values)[1]
+
+
 def exact_peak(state: State, objective: Objective, rng: np.random.Generator) -> Peak:
     """`objective` is minus the marginal density of the model's `differentiated` variables."""
     variables, curvature = state.model.differentiated, None
@@ -47,7 +52,7 @@ def exact_peak(state: State, objective: Objective, rng: np.random.Generator) -> 
     assert curvature is not None
     for _ in range(_MAX_STEPS // 6):
         steps = _STEP / 10 * curvature.diagonal**-0.5
-        hessian = differences.hessian(lambda values: objective(values)[1], point, steps)
+        hessian = differences.hessian(_gradient(objective), point, steps)
         if not (np.isfinite(hessian).all() and (curvature := Curvature(hessian)).is_positive):
             break
         value, gradient = objective(point)
@@ -118,9 +123,7 @@ class SimulatedPeak:
             objective = objective_of(state := self._relabelled(state), self.variables)
             scores[index] = -objective(point)[1]
             if index % (2 * size) == 0:
-                hessians.append(
-                    differences.hessian(lambda x, f=objective: f(x)[1], point, _STEP * sds)
-                )  # type: ignore[misc]
+                hessians.append(differences.hessian(_gradient(objective), point, _STEP * sds))
             if jacobian is not None:
                 statistics = prior_fit.statistics(
                     state, [state.labels[row] for row in model.simulated]

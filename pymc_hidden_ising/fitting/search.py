@@ -127,8 +127,8 @@ class Search:
                 (self.optimiser.relax(fit, turns) for fit in fits), key=lambda fit: -fit.score
             )
         best, rival = fits[0], fits[-1]
-        labels = (self.labellings.of(fit.state) for fit in (best, rival))
-        share, gap = 1 - overlap(*labels, self.labellings.n_states), best.score - rival.score  # type: ignore[call-arg]
+        first, second = (self.labellings.of(fit.state) for fit in (best, rival))
+        share, gap = 1 - overlap(first, second, self.labellings.n_states), best.score - rival.score
         if share > 0.02:
             (logger.warning if gap < _UNRANKED else logger.info)(
                 f"{self.optimiser.sets[0].name}: beta freezes whole regions, so the chains share "

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from pymc_hidden_ising._base.checks import Seed, check_count
-from pymc_hidden_ising._base.progress import progress
+from pymc_hidden_ising._base.progress import progress, titled
 from pymc_hidden_ising.distributions.graph_tools import Model, current_model, numpy_function
 from pymc_hidden_ising.fitting.search import search
 from pymc_hidden_ising.structure.compiled import CompiledModel
@@ -13,6 +13,7 @@ from pymc_hidden_ising.structure.label_sets import label_sets, latent_sets
 from pymc_hidden_ising.structure.state import State
 
 
+@titled("Searching for starts")
 def find_starts(
     *,
     model: Model | None = None,
@@ -33,7 +34,7 @@ def find_starts(
     shown = [rv for rv in model.free_RVs if all(rv is not labels.summary for labels in sets)]
     constrain = numpy_function(model.value_vars, model.replace_rvs_by_values(shown))
     starts = []
-    with progress("Searching for starts", chains, progressbar) as advance:
+    with progress("Searching for starts", chains) as advance:
         for rng in np.random.default_rng(random_seed).spawn(chains):
             found = search(initial, rng)[0].shown()
             values = constrain(*(found[value.name] for value in model.value_vars))

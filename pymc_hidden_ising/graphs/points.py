@@ -61,7 +61,6 @@ class _Points:
             warn(
                 f"The points {show(repeated)} lie exactly on others. If they belong to different "
                 "slides or subjects, pass groups=, or edges will join those.",
-                stacklevel=3,
             )
         first, second = np.hstack(edges)
         matrix = unit_matrix(first, second, len(self.nodes))

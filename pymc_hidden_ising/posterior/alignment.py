@@ -58,7 +58,6 @@ def _renumbered(
         warn(
             f"{others} read variables that were renumbered, and may no longer match them. List in "
             "var_names any that have an axis for the state.",
-            stacklevel=4,
         )
     for labels in states.sets:
         for name in {labels.labels_name, getattr(labels.variable, "name", "")} & set(posterior):
@@ -126,9 +125,7 @@ def _aligned(
         allowed &= states.unpinned
     if not allowed[np.arange(n_states), orders].all():
         orders = orders_of(allowed)
-        warn(
-            "Known labels or the field pin some states, so those keep their numbers.", stacklevel=3
-        )
+        warn("Known labels or the field pin some states, so those keep their numbers.")
     for states in groups:
         changes |= _renumbered(states, _assigned(posterior, changes), names, orders, orders)
     for name in _labels_by_name(posterior, names) if model is None else ():

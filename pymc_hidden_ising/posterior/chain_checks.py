@@ -93,7 +93,6 @@ def _check_agreement(laws: LabelLaws, marginals: np.ndarray) -> None:
             f"The chains disagree about the labels of {laws.labels.name!r}, so this answer pools "
             f"different modes. Chain {scores.index[best]} differs from {', and '.join(found)}. See "
             f"compare_chains. {keep} {_remedy(laws)}".strip(),
-            stacklevel=4,
         )
 
 
@@ -121,7 +120,6 @@ def _check_classes(laws: LabelLaws, marginals: np.ndarray) -> None:
             f"The class {states[empty.any(axis=0)].tolist()} of {labels.name!r} is empty in chain "
             f"{chains[empty.any(axis=1)].tolist()}. If these are the data that were fitted, its "
             f"parameters only follow their prior. {_remedy(laws)}".strip(),
-            stacklevel=4,
         )
     for own in marginals:
         for state, probabilities in zip(states, own, strict=True):
@@ -131,7 +129,6 @@ def _check_classes(laws: LabelLaws, marginals: np.ndarray) -> None:
                     f"{value.squeeze().tolist()}, where a continuous density has no limit. If that "
                     "is a background or a saturated level, leave it out with "
                     "graphs.lattice(shape, mask=...), or set it to NaN.",
-                    stacklevel=4,
                 )
                 return
 
@@ -144,7 +141,6 @@ def check_mixing(laws: LabelLaws, positions: np.ndarray) -> None:
             f"their answers are unreliable: {show(node_index(laws.labels)[positions])}. Each "
             "region could take another state as a whole, which no move achieved often enough. A "
             "smaller beta frees them.",
-            stacklevel=5,
         )
 
 
@@ -159,5 +155,4 @@ def check_chains(laws: LabelLaws, marginals: np.ndarray, are_aligned: bool = Fal
         warn(
             f"{int(unassured.sum())} moves of the prior's parameters could not be assured and were "
             "rejected, so the posterior may lack mass at the largest betas. Narrow beta's prior.",
-            stacklevel=3,
         )

@@ -67,7 +67,7 @@ class LabelLaws:
             self.terms = [as_tensor(term) for term in model.logp(readers, sum=False)]
         self.point = self._first_point()
         self.data = None if labels.hidden is None else HiddenData(labels)
-        densities = self.data and densities_of(self.data, self.point)
+        densities = densities_of(self.data, self.point) if self.data else None
         self.conditional = Conditional(labels, densities, self.terms, self.point)
         known = self.conditional.known
         #: The state of each label that is data, and -1 for the others.

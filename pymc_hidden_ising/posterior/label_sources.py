@@ -23,7 +23,7 @@ _COVER_ALLOWANCE = 1.5e6  # nanoseconds at each law, since a cover takes the pla
 _FEWEST_BLOCK_SOLVES = 60  # for one chain
 ENOUGH_SWEEPS = 8  # behind a cavity, for its inverse densities to have light tails
 _MOST_LOAD = 100.0  # up to which a cavity stays within the range of doubles
-_MOST_ERROR = 0.15  # of one chain's probability of a region
+_MOST_ERROR, _FEWEST_SIGHTINGS = 0.15, 40  # for one chain's probability of a region
 _FEWEST_SOLVES, _FEWEST_SWEEPS, _MOST_SWEEPS = 100, 300, 6000  # for one chain
 
 
@@ -151,9 +151,13 @@ class Swept(LabelSource):
         self._kernel.move_blocks(self._labels, target, self.rng, 2 * share * self._allowance)
         for _ in range(min(math.ceil(share * self._relaxation), most_sweeps)):
             self._kernel.sweep(self._labels, target, self.rng)
+        self._note_sides(target)
+        return target
+
+    def _note_sides(self, target: Target) -> None:
         found = [(self._labels[region.nodes], region) for region in self._watched]
         self._sides.append([(z == r.rival).sum() > (z == r.present).sum() for z, r in found])
-        return target
+        self._last = target
 
     def _averaged(self, target: Target, n_sweeps: int) -> np.ndarray:
         total = np.zeros((self.graph.n_states, self.graph.n_nodes))
@@ -215,6 +219,10 @@ class Swept(LabelSource):
     def unmixed(self) -> np.ndarray:
         """A region that never changed sides must clearly belong there. One that did must have
         changed often enough to fix its share, whose variance is 4p²(1 - p)² over the changes."""
+        while self._watched and 0 < len(self._sides) < _FEWEST_SIGHTINGS:
+            for _ in range(self._relaxation):  # a few laws say little, so see what sweeps can do
+                self._kernel.sweep(self._labels, self._last, self.rng)
+            self._note_sides(self._last)
         found = [np.empty(0, int)]
         for number, sides in enumerate(np.transpose(self._sides)):
             region, share, changes = self._watched[number], sides.mean(), np.diff(sides).sum()

@@ -8,6 +8,7 @@ import xarray as xr
 
 from pymc_hidden_ising._base.checks import Seed
 from pymc_hidden_ising._base.messages import logger, warn
+from pymc_hidden_ising._base.progress import titled
 from pymc_hidden_ising.distributions.graph_tools import Model
 from pymc_hidden_ising.planning.label_draws import best_labels
 from pymc_hidden_ising.posterior.chain_checks import check_chains
@@ -31,21 +32,21 @@ _MEAN_BUDGET = 1e9  # potentials to compute for their posterior mean
 _FEW_DRAWS = 0.01  # the share in another numbering that no average of the labels would show
 
 
-def label_draws(tour: Tour, progressbar: bool) -> Iterator[np.ndarray]:
+def label_draws(tour: Tour) -> Iterator[np.ndarray]:
     """At each draw in turn, int8 labels from their conditional law, in that draw's numbering."""
     laws, labels = tour.laws, tour.laws.labels
     values = labels.law.convention.values.astype(np.int8)
     if not laws.is_local:
         yield from values[laws.stored_states()].reshape(-1, *labels.shape)
         return
-    for stop in tour.stops("Drawing labels", progressbar, for_draws=True):
+    for stop in tour.stops("Drawing labels", for_draws=True):
         states = np.concatenate([source.draw(row) for source, row in stop.rows])
         tour.watch(stop, states)
         yield values[stop.order].take(states).reshape(labels.shape)
     tour.check()
 
 
-def drawn_labels(tour: Tour, progressbar: bool) -> dict[str, xr.DataArray]:
+def drawn_labels(tour: Tour) -> dict[str, xr.DataArray]:
     """`label_draws`, as the variables of a posterior."""
     labels = tour.laws.labels
     axes = node_axes(labels, labels.name, labels.shape)
@@ -53,7 +54,7 @@ def drawn_labels(tour: Tour, progressbar: bool) -> dict[str, xr.DataArray]:
     largest = max(labels.free_mask.size, tour.posterior["chain"].size * tour.posterior["draw"].size)
     dtype = np.min_scalar_type(-max(largest * labels.law.convention.values.max() ** 2, 128) - 1)
     dtype = dtype if labels.is_private else labels.labels.dtype
-    whole = collect(tour.posterior, label_draws(tour, progressbar), labels.shape, dtype, *axes)
+    whole = collect(tour.posterior, label_draws(tour), labels.shape, dtype, *axes)
     results = {labels.labels_name: whole}
     if labels.observed is not None:  # its unobserved part must stay in step
         free, name = whole.to_numpy()[..., labels.free_mask], labels.value.name  # type: ignore[union-attr]
@@ -70,6 +71,7 @@ def in_turn(sets: list[LabelSet]) -> list[LabelSet]:
     return sorted(sets, key=lambda labels: labels.is_private)
 
 
+@titled("Drawing labels")
 def recover_labels(
     idata: Results,
     *,
@@ -88,7 +90,7 @@ def recover_labels(
     for labels in in_turn(latent_sets(model_of_draws(model))):
         orders = state_orders(laws := LabelLaws(labels, working), posterior)
         tour = Tour(laws, laws.posterior, rng, orders)
-        add_to_group(working, "posterior", drawn_labels(tour, progressbar))
+        add_to_group(working, "posterior", drawn_labels(tour))
         check_residuals(tour)
         if (share := (np.diff(orders) < 0).any(axis=1).mean()) > _FEW_DRAWS:
             warn(
@@ -100,6 +102,7 @@ def recover_labels(
     return idata
 
 
+@titled("Most probable labels")
 def most_probable_labels(
     idata: Results,
     *,
@@ -122,7 +125,7 @@ def most_probable_labels(
             f"Some terms of the model read several of the labels {labels.name!r} at once, so they "
             "have no potentials to maximise. Use label_probabilities(idata).idxmax(axis=1)."
         )
-    marginals, tour = chain_marginals(laws, True, np.random.default_rng(0), progressbar)
+    marginals, tour = chain_marginals(laws, True, np.random.default_rng(0))
     check_chains(laws, marginals, are_aligned=True)
     check_residuals(tour)
     posterior = thinned(laws.posterior, int(max(50, _MEAN_BUDGET / marginals.size / 10)))

@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 
 from pymc_hidden_ising._base.checks import Seed
+from pymc_hidden_ising._base.progress import titled
 from pymc_hidden_ising.distributions.graph_tools import (
     Model,
     Tensor,
@@ -29,7 +30,7 @@ from pymc_hidden_ising.samplers.cavities import log_mean_factors
 from pymc_hidden_ising.structure.label_sets import label_sets
 
 
-def _dependent(left: LeftOut, rng: np.random.Generator, show: bool) -> dict[str, xr.DataArray]:
+def _dependent(left: LeftOut, rng: np.random.Generator) -> dict[str, xr.DataArray]:
     laws, results, targets = left.laws, {}, []
     for rv, owners, (dims, coords), _ in left.observations:
         kept: np.ndarray = np.arange(owners.size).reshape(owners.shape)
@@ -41,7 +42,7 @@ def _dependent(left: LeftOut, rng: np.random.Generator, show: bool) -> dict[str,
         targets.append((results[rv.name].to_numpy(), kept))
     with np.errstate(all="ignore"):
         draws = np.ndindex(laws.posterior.sizes["chain"], laws.posterior.sizes["draw"])
-        for draw, found in zip(draws, left.weights(rng, show), strict=True):
+        for draw, found in zip(draws, left.weights(rng), strict=True):
             for (array, kept), (weights, own) in zip(targets, found, strict=True):
                 parts = (np.require(part, float, ["C", "W"]) for part in (weights, own))
                 array[draw] = log_mean_factors(*parts)[kept]
@@ -55,6 +56,7 @@ def _independent(model: Model, rv: Tensor, posterior: xr.Dataset) -> xr.DataArra
     return collect(posterior, (d[0] for d in draws), shape, float, *axes_of(model, rv.name, shape))
 
 
+@titled("Leaving out each observation")
 def compute_conditional_log_likelihood(
     idata: Results, *, model: Model | None = None, random_seed: Seed = 0, progressbar: bool = True
 ) -> Results:
@@ -68,7 +70,7 @@ def compute_conditional_log_likelihood(
     rng = np.random.default_rng(random_seed)
     results: dict[str, xr.DataArray] = {}
     for left in left_out(label_sets(model), idata):
-        results = _dependent(left, rng, progressbar) | results
+        results = _dependent(left, rng) | results
     for rv in distinct(model.observed_RVs):
         if rv.name not in results:
             results[rv.name] = _independent(model, rv, posterior)

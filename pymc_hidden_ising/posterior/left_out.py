@@ -102,7 +102,7 @@ class LeftOut:
             )
         )
 
-    def _of_latent(self, rng: np.random.Generator, show: bool) -> Iterator[Weights]:
+    def _of_latent(self, rng: np.random.Generator) -> Iterator[Weights]:
         laws, labels, known = self.laws, self.laws.labels, self.laws.known
         every, n_states = np.arange(labels.free_mask.size), labels.law.n_states
         graphs = [
@@ -131,7 +131,7 @@ class LeftOut:
         n_sweeps = int(np.clip(_BUDGET / cost, 1, _MOST_SWEEPS))
         n_sweeps = max(n_sweeps, ENOUGH_SWEEPS * (sweeper.n_nodes < _FEW_NODES))
         extra = (graph for _, graph in graphs)
-        for stop in tour.stops("Leaving out each observation", show, *extra, for_every_draw=True):
+        for stop in tour.stops("Leaving out each observation", *extra, for_every_draw=True):
             rows = [(row, *source.cavity(row, n_sweeps)) for source, row in stop.rows]
             tour.watch(stop, _joined(marginals for *_, marginals in rows))
             rests = _joined(
@@ -148,11 +148,11 @@ class LeftOut:
             yield _without_each(rests, factors)[: len(self.observations)]
         tour.check()
 
-    def weights(self, rng: np.random.Generator, show: bool) -> Iterator[Weights]:
+    def weights(self, rng: np.random.Generator) -> Iterator[Weights]:
         """At each draw in turn."""
         labels = self.laws.labels
         if labels.is_latent:
-            return self._of_latent(rng, show)
+            return self._of_latent(rng)
         own = pins(self.laws.known, labels.law.n_states)
         return ([(prior, own)] for prior in _given_neighbours(self.laws))
 

@@ -119,6 +119,5 @@ def check_residuals(tour: Tour) -> None:
             f"The residuals of neighbours in {labels.name!r} are correlated, by up to "
             f"{min(found, 1):.2f}, so the labels look surer than they are. Model the smooth part "
             "in the components, or use nodes that are further apart.",
-            stacklevel=3,
             category=MisfitWarning,
         )

@@ -62,5 +62,4 @@ def check_mode(laws: LabelLaws) -> None:
             f"Every chain sits in a mode of negligible mass: a search found another with about "
             f"exp({gaps.min():.0f}) times as much. Fit again from there, with "
             'pm.sample(initvals=pmhi.find_starts(chains=4), chains=4, init="adapt_diag").',
-            stacklevel=4,
         )

@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from pymc_hidden_ising._base.checks import Seed, check_choice
-from pymc_hidden_ising._base.progress import progress
+from pymc_hidden_ising._base.progress import progress, titled
 from pymc_hidden_ising.distributions.graph_tools import Model, as_tensor, shape_of
 from pymc_hidden_ising.posterior.label_laws import LabelLaws, model_of_draws
 from pymc_hidden_ising.posterior.label_sources import sources
@@ -55,10 +55,10 @@ def _fitted(sets: list[LabelSet], idata: Results, rng: np.random.Generator) -> d
         orders = state_orders(laws, laws.posterior) if is_swept else None
         tour = Tour(laws, laws.posterior, rng, orders)
         if any(labels.value in (*other.data_parents, *other.prior_parents) for other in latent):
-            add_to_group(working, "posterior", drawn := drawn_labels(tour, False))
+            add_to_group(working, "posterior", drawn := drawn_labels(tour))
             streams[labels] = itertools.chain(*drawn[labels.labels_name].to_numpy())
         else:
-            streams[labels] = label_draws(tour, False)
+            streams[labels] = label_draws(tour)
     sizes = posterior_of(idata).sizes
     for labels in (labels for labels in sets if not labels.is_latent):
         observed = labels.law.convention.values[labels.known()].reshape(labels.shape)
@@ -66,7 +66,7 @@ def _fitted(sets: list[LabelSet], idata: Results, rng: np.random.Generator) -> d
     return streams
 
 
-def _left_out(left: LeftOut, rng: np.random.Generator, show: bool) -> dict[str, xr.DataArray]:
+def _left_out(left: LeftOut, rng: np.random.Generator) -> dict[str, xr.DataArray]:
     """Each observation gets a state of its own, even where several share a label."""
     labels, posterior = left.laws.labels, left.laws.posterior
     replicates = Replicates(labels.model, posterior, left.sets, rng, chained=False)
@@ -75,7 +75,7 @@ def _left_out(left: LeftOut, rng: np.random.Generator, show: bool) -> dict[str, 
     joint = itertools.product(*(own.law.convention.values for own in left.sets[::-1]))
     values = np.array(list(joint)).T[::-1]  # over (set, state): its label in each joint state
     arrays = [result.to_numpy().reshape(-1, *result.shape[2:]) for result in results.values()]
-    for draw, found in enumerate(left.weights(rng, show)):
+    for draw, found in enumerate(left.weights(rng)):
         for own, array, (weights, _) in zip(left.observations, arrays, found, strict=True):
             noisy = weights + rng.gumbel(size=weights.shape)
             states = noisy.argmax(axis=0).reshape(own.owners.shape)
@@ -90,6 +90,7 @@ def _left_out(left: LeftOut, rng: np.random.Generator, show: bool) -> dict[str, 
     return results
 
 
+@titled("Predictive draws")
 def sample_predictive(
     idata: Results,
     *,
@@ -118,14 +119,14 @@ def sample_predictive(
     results: dict[str, xr.DataArray] = {}
     if labels == "left_out":
         for left in left_out(sets, idata):
-            results = _left_out(left, rng, progressbar) | results
+            results = _left_out(left, rng) | results
     else:
         streams = _fitted(sets, idata, rng) if labels == "fitted" else {}
         replicates = Replicates(model, posterior, list(streams), rng)
         results = {k: _room(posterior, model, k, g.dtype) for k, g in replicates.graphs.items()}
         arrays = {name: result.to_numpy() for name, result in results.items()}
         indices = list(np.ndindex(posterior.sizes["chain"], posterior.sizes["draw"]))
-        with progress("Predictive draws", len(indices), progressbar) as advance:
+        with progress("Predictive draws", len(indices)) as advance:
             for draw, (index, *given) in enumerate(zip(indices, *streams.values(), strict=True)):
                 for name, value in replicates(draw, given).items():
                     arrays[name][index] = _complete(name, value)

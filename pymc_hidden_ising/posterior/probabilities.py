@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from pymc_hidden_ising._base.checks import Seed, as_finite, check_probability
+from pymc_hidden_ising._base.progress import titled
 from pymc_hidden_ising.distributions.graph_tools import Model
 from pymc_hidden_ising.posterior.chain_checks import best_chain, chain_scores, check_chains, matched
 from pymc_hidden_ising.posterior.label_laws import LabelLaws, one_set
@@ -18,7 +19,7 @@ from pymc_hidden_ising.results.draws import node_index, thinned
 
 
 def chain_marginals(
-    laws: LabelLaws, align: bool, rng: np.random.Generator, progressbar: bool
+    laws: LabelLaws, align: bool, rng: np.random.Generator
 ) -> tuple[np.ndarray, Tour]:
     """Each chain's probabilities, of shape (chains, K, rows · n), and the tour that gave them."""
     labels = laws.labels
@@ -29,13 +30,14 @@ def chain_marginals(
         return laws.stored_shares(tour.orders), tour
     n_chains = posterior.sizes["chain"]
     totals = np.zeros((n_chains, laws.states.count, labels.n_rows, labels.law.n_nodes))
-    for stop in tour.stops("Label probabilities", progressbar):
+    for stop in tour.stops("Label probabilities"):
         for index, (source, row) in enumerate(stop.rows):
             totals[stop.chain, :, index] += source.marginals(row, n_sweeps)
     totals /= totals.sum(axis=1, keepdims=True)
     return totals.reshape(*totals.shape[:2], -1), tour
 
 
+@titled("Label probabilities")
 def label_probabilities(
     idata: Results,
     *,
@@ -62,13 +64,14 @@ def label_probabilities(
         Indexed by node id, with the columns -1 and 1 for Ising, or 0..K-1 for Potts.
     """
     laws = LabelLaws(labels := one_set(model, var_name), idata)
-    marginals, tour = chain_marginals(laws, align, np.random.default_rng(random_seed), progressbar)
+    marginals, tour = chain_marginals(laws, align, np.random.default_rng(random_seed))
     check_chains(laws, marginals, are_aligned=align)
     check_residuals(tour)
     states = pd.Index(labels.law.convention.values, name="state")
     return pd.DataFrame(marginals.mean(axis=0).T, node_index(labels), states)
 
 
+@titled("Comparing chains")
 def compare_chains(
     idata: Results,
     *,
@@ -89,7 +92,7 @@ def compare_chains(
         column for each of that chain's states holds the expected size of the class.
     """
     laws = LabelLaws(one_set(model, var_name), idata)
-    marginals, _ = chain_marginals(laws, True, np.random.default_rng(random_seed), progressbar)
+    marginals, _ = chain_marginals(laws, True, np.random.default_rng(random_seed))
     marginals, table = matched(laws, marginals), chain_scores(laws)
     likeliest = marginals.argmax(axis=1)
     table["agreement"] = (likeliest == likeliest[best_chain(laws)]).mean(axis=1)

@@ -44,11 +44,11 @@ class Tour:
         shape = posterior.sizes["chain"], laws.states.count, laws.labels.free_mask.size
         self._totals = np.zeros(shape, np.float32)
 
-    def stops(self, title: str, show: bool, *extra: Tensor, **purpose: bool) -> Iterator[Stop]:
+    def stops(self, title: str, *extra: Tensor, **purpose: bool) -> Iterator[Stop]:
         """`purpose` is passed to `sources`."""
         laws, count, best = self.laws, self.posterior.sizes["draw"], best_chain(self.laws)
         identity, unmixed = np.arange(laws.states.count), []
-        with progress(title, self.posterior.sizes["chain"] * count, show) as advance:
+        with progress(title, self.posterior.sizes["chain"] * count) as advance:
             for index, (rows, values) in enumerate(laws.at(self.posterior, *extra)):
                 chain, draw = divmod(index, count)
                 if draw == 0:

@@ -50,10 +50,10 @@ class CompiledSet:
         self.set, self.is_swept, self.graph = labels, is_swept, labels.law.graph
         self.rows = range(first_row, first_row + labels.n_rows)
         self.data = None if labels.hidden is None else HiddenData(labels)
-        self.densities = self.data and (
-            Densities(self.data) if by_node else densities_of(self.data, point)
-        )
-        self.table = self.densities and class_table(self.densities, by_node)
+        self.densities, self.table = None, None
+        if self.data:
+            self.densities = Densities(self.data) if by_node else densities_of(self.data, point)
+            self.table = class_table(self.densities, by_node)
         self._shared: Any = None
         #: The terms of the joint log-density that the model itself cannot have.
         self.terms = [self.table.logp] if self.table else []

@@ -182,7 +182,7 @@ class Offsets(Densities):
         self._features.set_value(features)
         #: From the low counts' densities to what they predict for each pair.
         lines = [m[:, None] * np.eye(n_features)[features] for m in self._multipliers(1.0 * counts)]
-        self._lines = sparse.csr_array(np.hstack(np.tensordot(self._differences.T, lines, 1)))
+        self._lines = sparse.csr_array(np.hstack([*np.tensordot(self._differences.T, lines, 1)]))
 
     def refresh(self) -> None:
         if self.data.refresh():

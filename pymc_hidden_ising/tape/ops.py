@@ -89,7 +89,7 @@ def _elementwise(recorder: Recorder, node: Apply, inputs: list[Value]) -> Value 
         if np.asarray(value.example).dtype != dtype:
             value = recorder.call(partial(np.asarray, dtype=dtype), value)
         return recorder.move(partial(np.broadcast_to, shape=shape), value)
-    path, n_inputs, _ = getattr(node.op.scalar_op, "nfunc_spec", (None, None, None))
+    path, n_inputs, _ = getattr(node.op.scalar_op, "nfunc_spec", ("", None, None))
     if n_inputs != len(inputs) or dtype.kind != "f":
         return None
     function = resolve_name(path if "." in path else f"numpy.{path}")

@@ -161,7 +161,7 @@ class Recorder:
             operands[..., column] = self.places(value)
         places = np.array(operands.max(axis=-1), int)  # which is the result of adding 0
         is_new = (operands[..., :2] != _ZERO).all(axis=-1) | (name != "add")
-        first, count = self._n_places, np.count_nonzero(is_new)
+        first, count = self._n_places, int(np.count_nonzero(is_new))
         places[is_new] = self._new_places((count,))
         self._pending.append(((opcode, first, count), operands[is_new].reshape(-1, 3)))
         return Value(function(*(value.example for value in values)), places=places)
