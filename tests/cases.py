@@ -105,10 +105,10 @@ def draws_of(idata, name):
     return values.reshape(-1, *values.shape[2:])
 
 
-def state_of(model, point=None, mode="FAST_COMPILE"):
+def state_of(model, point=None):
     """The label step's view of a model, at a point."""
     point = point or initial_point(model)
-    compiled = CompiledModel(model, label_sets(model), model.value_vars, point, {"mode": mode})
+    compiled = CompiledModel(model, label_sets(model), model.value_vars, point, {})
     return State.initial(compiled, point)
 
 

@@ -86,3 +86,12 @@ def curie_weiss_log_z(n, beta, field=0.0):
 def torus_log_z(side, beta):
     """The closed form for a square torus, on the Ising scale."""
     return twin_density.torus_log_z(side, 2 * beta) - 2 * side**2 * beta
+
+
+def curie_weiss_potts_log_z(n, beta):
+    """With four states, by summing over the class sizes. A constant labelling has the weight 1."""
+    sizes = np.arange(n + 1)
+    one = beta * sizes * (sizes - 1) / (2 * n) - gammaln(sizes + 1)
+    pairs = np.where(sizes[:, None] >= sizes, one + one[sizes[:, None] - sizes], -np.inf)
+    two = logsumexp(pairs, axis=1)
+    return gammaln(n + 1) + logsumexp(two + two[::-1]) - beta * (n - 1) / 2

@@ -9,6 +9,7 @@ from scipy import stats
 
 import pymc_hidden_ising as pmhi
 from pymc_hidden_ising.structure.class_tables import class_table
+from pymc_hidden_ising.structure.densities import Densities
 from pymc_hidden_ising.structure.hidden_data import HiddenData
 from pymc_hidden_ising.structure.label_sets import label_sets
 from tests.cases import model_logp, posterior_from, sample
@@ -156,7 +157,7 @@ def test_density_gradient_and_answers_match_scipy(name, solver):
     logp, p = model.logp(), model.value_vars[0]
     gradient = pt.grad(logp, p)  # pm.sample() asks for it, even if the labels are sampled
     if solver == "sample":
-        table = class_table(HiddenData(*label_sets(model)), reads_other_labels=False)
+        table = class_table(Densities(HiddenData(*label_sets(model))), reads_other_labels=False)
         table.update(states.astype(np.int8))
         logp, gradient = table.logp, pt.grad(table.logp, p)
     found = pm.pytensorf.compile([p], [logp, gradient], mode=REWRITTEN)(P)

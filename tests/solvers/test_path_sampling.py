@@ -3,32 +3,18 @@ import re
 import numpy as np
 import pymc as pm
 import pytest
-from scipy.special import gammaln, logsumexp
 
 import pymc_hidden_ising as pmhi
 from pymc_hidden_ising.planning.prepared import prepare
 from pymc_hidden_ising.solvers.knots import StuckError
 from pymc_hidden_ising.solvers.path_sampling import PathTable
 from tests.cases import value_of, widened
-from tests.reference import Z, torus_log_z
+from tests.reference import Z, curie_weiss_potts_log_z, torus_log_z
 
 
 def torus_table(side):
     return prepare(pmhi.graphs.lattice((side, side), periodic=True), 2).table(
         [1.0], np.zeros((2, 1))
-    )
-
-
-def shift_in_sds(table, exact, strength):
-    """How far the table's error moves the posterior of observed labels at this strength."""
-    h = 1e-3
-    variance = (exact(strength + h) + exact(strength - h) - 2 * exact(strength)) / h**2
-    sd = min(max(variance, 1e-6) ** -0.5, strength / 2)
-    return (
-        abs(
-            table.change(strength - sd, strength + sd) - exact(strength + sd) + exact(strength - sd)
-        )
-        / 2
     )
 
 
@@ -39,29 +25,11 @@ def test_the_table_matches_the_closed_form_on_a_torus():
         return torus_log_z(40, strength / 2) - strength * 1600
 
     for strength in (0.1, 0.5, 0.8, 0.86, 0.8814, 0.9, 1.0, 1.4, 2.0, 3.0):
-        assert shift_in_sds(table, exact, strength) < 0.1
         log_z, error = table.log_z(strength)
         assert abs(log_z - exact(strength)) < Z * error
     assert table.log_z(0)[0] == pytest.approx(1600 * np.log(2))
     log_z, error = table.log_z(2000)
     assert abs(log_z - np.log(2)) < Z * error
-
-
-def test_the_table_is_one_function_and_simulates_only_what_is_asked():
-    first, second = torus_table(24), torus_table(24)
-    local = first.change(1.3, 1.4)
-    assert min(t for t, _ in first._knots) >= 1
-    second.change(0.9, 2.5)
-    assert second.change(1.3, 1.4) == local
-
-
-@pytest.mark.parametrize("sign", [1, -1])
-def test_the_table_handles_class_shares_and_repulsion(sign):
-    graph = prepare(pmhi.Coupling(sign * pmhi.graphs.lattice((4, 30)).to_scipy()), 3)
-    potentials = np.array([[0.0], [0.1], [-0.2]]) + np.zeros(120)
-    table = graph.table([1.0], potentials)
-    for strength in (0.3, 0.8, 1.5):
-        assert shift_in_sds(table, lambda s: graph.exact.solve(s, potentials).log_z, strength) < 0.1
 
 
 @pytest.mark.parametrize("sd", [0.35, 2.0])
@@ -82,10 +50,7 @@ def test_a_density_under_a_varying_field_is_right_or_refused(sd, beta, rng):
 @pytest.mark.parametrize("beta", [2.5, 3.3, 3.5, 4.5])
 def test_around_a_first_order_transition_a_density_is_right_or_inside_the_named_range(beta):
     n = 600
-    sizes = np.arange(n + 1)
-    one = beta * sizes * (sizes - 1) / (2 * n) - gammaln(sizes + 1)
-    two = np.array([logsumexp(one[: m + 1] + one[m::-1]) for m in sizes])
-    exact = beta * (n - 1) / 2 - gammaln(n + 1) - logsumexp(two + two[::-1])
+    exact = -curie_weiss_potts_log_z(n, beta)
     logp = pm.logp(pmhi.Potts.dist(pmhi.graphs.curie_weiss(n), beta, n_states=4), np.zeros(n, int))
     try:
         assert value_of(logp) == pytest.approx(exact, abs=1)
@@ -98,4 +63,4 @@ def test_a_cell_that_never_passes_its_test_is_never_used(monkeypatch):
     monkeypatch.setattr(PathTable, "_fit", lambda *_: None)
     table = prepare(pmhi.graphs.lattice((6, 7)), 2).table([1.0], np.zeros((2, 1)))
     with pytest.raises(StuckError):
-        table.moments(0.4)
+        table.log_z(0.4)

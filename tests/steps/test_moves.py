@@ -72,7 +72,7 @@ def tuned_step(kind):
         field = 0.2 * theta if kind == "exchange" else 0.0
         pmhi.HiddenIsingNormal("x", graph(), beta, theta, field=field, observed=X, solver="sample")
         assert pmhi.plan().prior == ("exchange" if kind == "exchange" else "table")
-        step = pmhi.LabelStep(model.value_vars, rng=0, compile_kwargs={"mode": "FAST_COMPILE"})
+        step = pmhi.LabelStep(model.value_vars, rng=0)
     point = model.initial_point()
     for _ in range(60):
         point, _ = step.step(point)
