@@ -111,7 +111,7 @@ class SimulatedPeak:
             times.append(time)
         return max(times)
 
-    def _moments(self, state: State, count: int, sds: np.ndarray) -> _Moments:
+    def _moments(self, state: State, count: int, sds: np.ndarray, advance: Callable) -> _Moments:
         model, point, size = self.model, state.values(self.variables), len(sds)
         scores, hessians = np.empty((count, size)), []
         own = slice(len(state.values(model.smooth)) if model.smooth else 0, None)
@@ -122,6 +122,7 @@ class SimulatedPeak:
         for index in range(count):
             objective = objective_of(state := self._relabelled(state), self.variables)
             scores[index] = -objective(point)[1]
+            advance()
             if index % (2 * size) == 0:
                 hessians.append(differences.hessian(_gradient(objective), point, _STEP * sds))
             if jacobian is not None:
@@ -176,9 +177,9 @@ class SimulatedPeak:
         cost = costs.STEP_OVERHEAD / 2 + 2 * self.model.sweep_cost
         most = max(_BUDGET / cost, _FEWEST, len(point))
         root, error, last, damping = np.diag(sds), np.inf, 0 * sds, 1.0
-        with progress("Averaging over the labels"):
+        with progress("Averaging over the labels", 3 * most) as advance:  # or thereabouts
             for _ in range(_MAX_STEPS):
-                found = self._moments(state, count, sds)
+                found = self._moments(state, count, sds, advance)
                 if not np.isfinite(found.complete.precision.sum() + found.gradient.sum()):
                     break
                 (root, error), sds = self._marginal(found), found.complete.diagonal**-0.5

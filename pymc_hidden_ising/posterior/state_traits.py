@@ -3,19 +3,28 @@
 It is never the data. So sets of labels that share components get one numbering, and so do new data.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import pytensor.tensor as pt
 import xarray as xr
 from pymc.distributions.distribution import support_point
 
-from pymc_hidden_ising.distributions.components import for_any_nodes, parameters_of
+from pymc_hidden_ising.distributions.components import (
+    closes_over_nodes,
+    for_any_nodes,
+    parameters_of,
+    taken,
+)
 from pymc_hidden_ising.distributions.graph_tools import (
     Point,
     Tensor,
     numpy_function,
+    shape_of,
     starting_values,
     values_behind,
 )
@@ -27,6 +36,7 @@ from pymc_hidden_ising.structure.locality import in_each_state
 
 _LOCATION, _PARAMETER, _FIELD = range(3)  # the order in which traits sort the states
 _PROBES = 32  # entries of each trait that are followed over the draws
+_MOST_VALUES = 2000  # over which a location is averaged there
 NUDGE = 1e-3  # of a variable: visible in float32, and seldom enough to leave its range
 _RULED_OUT = 1e3  # nats: stands in for an infinite field
 
@@ -55,10 +65,23 @@ def _field(labels: LabelSet) -> Tensor:
     return labels.model.replace_rvs_by_values([field.clip(-_RULED_OUT, _RULED_OUT)])[0]
 
 
-def _traits(labels: LabelSet) -> Iterator[_Trait]:
+def _at_few_nodes(component: Tensor) -> Tensor:
+    """Of a large component that varies by node, where it can be rebuilt on some of them."""
+    n_nodes, *own_shape = shape_of(component)
+    count = max(_PROBES, _MOST_VALUES // math.prod(own_shape))
+    if n_nodes > 4 * count and not closes_over_nodes(component, 1):
+        nodes = pt.constant(np.random.default_rng(0).choice(n_nodes, count, replace=False))
+        with suppress(ValueError):
+            return taken(component, nodes, len(own_shape), [])
+    return component
+
+
+def _traits(labels: LabelSet, is_brief: bool) -> Iterator[_Trait]:
     model, n_leading, states = labels.model, len(labels.shape), range(labels.law.n_states)
     for state, component in enumerate(labels.components):
         single, family = for_any_nodes(component, n_leading), type(component.owner.op).__name__
+        if single is None and is_brief and n_leading == 1:
+            component = _at_few_nodes(component)
         rv, averaged = (component, n_leading) if single is None else (single, 1)
         yield from (_Trait((_LOCATION,), state, graph, averaged) for graph in _locations(rv))
         yield from (
@@ -104,10 +127,17 @@ class States:
 
     @cached_property
     def _traits(self) -> list[_Trait]:
+        return self._described(is_brief=False)
+
+    @cached_property
+    def _brief_traits(self) -> list[_Trait]:
+        return self._described(is_brief=True)
+
+    def _described(self, is_brief: bool) -> list[_Trait]:
         traits = [
             trait._replace(key=(trait.key[0], number, *trait.key[1:]))
             for number, labels in enumerate(self.sets)
-            for trait in _traits(labels)
+            for trait in _traits(labels, is_brief)
         ]
         graphs = self.model.replace_rvs_by_values([trait.graph for trait in traits])
         return [trait._replace(graph=graph) for trait, graph in zip(traits, graphs, strict=True)]
@@ -147,10 +177,10 @@ class States:
             values = values.reshape(len(values), -1)
             return values[:, :: values.shape[1] // _PROBES + 1].astype(float)
 
-        graphs, n_nodes = [trait.graph for trait in self._traits], self.sets[0].law.n_nodes
+        graphs, n_nodes = [trait.graph for trait in self._brief_traits], self.sets[0].law.n_nodes
         size = sum((graph.type.shape[0] or n_nodes) if graph.ndim else 1 for graph in graphs)
         chunks = evaluate_chunks(posterior, self.inputs, graphs, size)
-        parts = zip(*(map(reduced, self._traits, chunk) for chunk in chunks), strict=True)
+        parts = zip(*(map(reduced, self._brief_traits, chunk) for chunk in chunks), strict=True)
         features, field = self._features([np.concatenate(part) for part in parts])
         return features, field - field.mean(axis=1, keepdims=True)
 
