@@ -11,9 +11,12 @@ from pathlib import Path
 import matplotlib
 import pymc as pm
 
-from benchmarks import harness, jobs, kinds, peers, scaling, workflows
+from benchmarks import harness, interfaces, jobs, kinds, peers, scaling, workflows
 
-PARTS = {"jobs": jobs, "kinds": kinds, "peers": peers, "scaling": scaling, "workflows": workflows}
+PARTS = {
+    part.__name__.removeprefix("benchmarks."): part
+    for part in (jobs, interfaces, kinds, peers, scaling, workflows)
+}
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
 parser.add_argument("part", nargs="?", choices=PARTS)
