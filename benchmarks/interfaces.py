@@ -45,8 +45,8 @@ def potts_variable():
 
 def gaussian_process():
     coupling, places, x = scene(50)
-    covariance = pm.HalfNormal("eta") ** 2 * pm.gp.cov.Matern52(2, ls=pm.Gamma("ell", 10, 20))
-    trend = pm.gp.HSGP(m=[6, 6], c=2.0, cov_func=covariance).prior("trend", X=places)
+    covariance = pm.HalfNormal("eta") ** 2 * pm.gp.cov.ExpQuad(2, ls=pm.Gamma("ell", 20, 20))
+    trend = pm.gp.HSGP(m=[5, 5], c=4.0, cov_func=covariance).prior("trend", X=places)
     pmhi.HiddenPotts("x", coupling, 1.0, classes(trend[:, None]), observed=x + places[:, 0] - 0.5)
 
 

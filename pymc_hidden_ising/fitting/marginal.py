@@ -21,7 +21,7 @@ from pymc_hidden_ising.samplers.equilibrium import meeting_time, opposite_starts
 from pymc_hidden_ising.samplers.target import Target
 from pymc_hidden_ising.structure.state import State
 
-_MAX_STEPS, _N_BATCHES = 60, 20
+_MAX_STEPS, _MAX_ROUNDS, _N_BATCHES = 60, 10, 20  # a round takes the whole budget
 _FIRST_COUNT, _FEWEST = 60, 240  # labellings at one point
 _GOAL = 0.08  # the Monte Carlo error of a mean in sds, and of an sd relative to itself
 _BUDGET = 1.5e9  # nanoseconds at one point
@@ -174,12 +174,12 @@ class SimulatedPeak:
         state = self._optimiser.maximise(Fit(state)).state
         objective, point = objective_of(state, self.variables), state.values(self.variables)
         sds, count = measure(objective, point, None, self.rng).diagonal ** -0.5, _FIRST_COUNT
-        cost = costs.STEP_OVERHEAD / 2 + 2 * self.model.sweep_cost
+        cost = costs.STEP_OVERHEAD / 4 + 2 * self.model.sweep_cost + 2 * self.model.gradient_cost
         most = max(_BUDGET / cost, _FEWEST, len(point))
         root, error, last, damping = np.diag(sds), np.inf, 0 * sds, 1.0
-        with progress("Averaging over the labels", 3 * most) as advance:  # or thereabouts
-            for _ in range(_MAX_STEPS):
-                found = self._moments(state, count, sds, advance)
+        with progress("Averaging over the labels", left := _MAX_ROUNDS * most) as advance:
+            while left > 0:
+                found, left = self._moments(state, count, sds, advance), left - count
                 if not np.isfinite(found.complete.precision.sum() + found.gradient.sum()):
                     break
                 (root, error), sds = self._marginal(found), found.complete.diagonal**-0.5

@@ -50,8 +50,7 @@ class LabelMove(Move):
     def _pace(self, state: State, tuning: Tuning) -> None:
         """Balance the sweeps and blocks against the rest of an iteration, by counted costs."""
         model, kernels = state.model, tuning.kernels.values()
-        sizes = (own.table.size if own.table else own.set.free_mask.size for own in model.sets)
-        gradients = (costs.CALL_OVERHEAD + 8 * sum(sizes)) * tuning.tree_size * bool(model.smooth)
+        gradients = model.gradient_cost * tuning.tree_size * bool(model.smooth)
         potentials = 3 * sum(state.targets[row].potentials.size for row in tuning.kernels)
         rest, sweep = costs.STEP_OVERHEAD + potentials + gradients, sum(k.cost for k in kernels) + 1
         if self._interleaved:

@@ -2,7 +2,8 @@
 
 Given the labels, the parameters are known more closely than their draws suggest, so the metric
 comes from the curvature. That depends on the sizes of the classes, most of all when one empties.
-So there may be several metrics, among which the labels choose.
+So there may be several metrics, among which the labels choose. Along a curved ridge, as between a
+Gaussian process and its scale, the curvature misleads, and the draws widen the metric.
 """
 
 import copy
@@ -28,7 +29,8 @@ from pymc_hidden_ising.structure.state import State
 
 _MEASURED_AT = (5, 10, 20, 40, 80, 160, 320)  # tuning iterations
 _COSTLY = 100**2  # entries of a curvature that is measured at only a few of those
-_AVERAGED = 4  # measurements
+_LONG_TREE = 8.0  # steps, which no density near a Gaussian needs
+_AVERAGED, _FEWEST_DRAWS = 4, 30  # measurements; and draws that show a spread
 _MAX_METRICS, _NEW_METRIC = 24, 1.5  # and the distance in log class sizes that calls for another
 
 
@@ -37,12 +39,14 @@ class _Metric:
     sizes: np.ndarray
     potential: Any = None
     curvatures: list[Curvature] = field(default_factory=list)
+    draws: list[np.ndarray] = field(default_factory=list)  # of tuning, while trajectories are long
 
 
 @dataclass
 class _Tuned:
     step_adapt: Any
     metrics: list[_Metric]
+    is_unimodal: bool
 
 
 def _log_sizes(state: State) -> np.ndarray:
@@ -73,7 +77,8 @@ class ParameterMove(Move):
 
     def start(self, state: State, modes: list, tuning: Tuning, rng: Generator) -> None:
         step_adapt, potential = copy.deepcopy(self._fresh)
-        tuning.nuts = _Tuned(step_adapt, [_Metric(_log_sizes(state), potential)])
+        is_unimodal = not any(own[1:] for _, own in modes)
+        tuning.nuts = _Tuned(step_adapt, [_Metric(_log_sizes(state), potential)], is_unimodal)
         self.nuts.divergences = 0
         if self._is_measured:
             self._measure(state, tuning.nuts.metrics[0], rng)
@@ -102,6 +107,11 @@ class ParameterMove(Move):
             metric.potential = QuadPotentialDiag(1 / precision, dtype=dtype)
             return
         root = Curvature(np.mean([own.positive for own in alike], axis=0)).root
+        if len(draws := metric.draws[len(metric.draws) // 4 :]) > max(len(root), _FEWEST_DRAWS):
+            spreads, axes = np.linalg.eigh(
+                np.atleast_2d(np.cov(np.linalg.solve(root, np.transpose(draws))))
+            )
+            root = root @ axes * np.sqrt(np.maximum(spreads, 1))
         covariance = root @ root.T
         covariance[np.diag_indices_from(covariance)] *= 1 + 100 * np.finfo(dtype).eps * len(root)
         metric.potential = QuadPotentialFull(covariance, dtype=dtype)
@@ -119,8 +129,12 @@ class ParameterMove(Move):
 
     def adapt(self, state: State, info: Info, tuning: Tuning, rng: Generator) -> None:
         tuning.tree_size += 0.05 * (info["tree_size"] - tuning.tree_size)
-        if self._is_measured and tuning.iteration in _MEASURED_AT:
-            metric = self._nearest(state, tuning.nuts)[0]
+        if not self._is_measured or tuning.iteration > _MEASURED_AT[-1]:
+            return
+        metric = self._nearest(state, tuning.nuts)[0]
+        if tuning.tree_size > _LONG_TREE and tuning.nuts.is_unimodal:
+            metric.draws.append(state.values(state.model.smooth))
+        if tuning.iteration in _MEASURED_AT:
             last = metric.curvatures[-1]
             is_costly = last.precision.size > _COSTLY and tuning.iteration not in _MEASURED_AT[2::2]
             if not (last.is_rough or is_costly):

@@ -131,6 +131,8 @@ class CompiledModel:
             if owner.set in simulated and set(owner.set.prior_parents) & set(owned)
         ]
         self.sweep_cost = sum(costs.sweep_cost(owner.graph) for owner in self.owners)
+        sizes = (own.table.size if own.table else own.set.free_mask.size for own in self.sets)
+        self.gradient_cost = costs.CALL_OVERHEAD + 8 * sum(sizes)
         n_densities = sum(
             own.data.values.size * own.graph.n_states for own in self.sets if own.data
         )
