@@ -168,9 +168,9 @@ def fit_laplace(
     peak = _peak(state, rng)
     if peak.error == np.inf:
         raise ValueError(
-            "The posterior has no mode at which a Gaussian fits. That is the sign of a funnel, "
-            "of a parameter that nothing identifies, or of one that sits on a bound. Use "
-            "pm.sample(); or for a funnel, write the effects as scale * standard Normal."
+            "No mode was found at which a Gaussian fits. That is the sign of a funnel, as between "
+            "random effects and their unknown scale, or of a parameter that nothing identifies or "
+            "that sits on a bound. Use pm.sample(), or give such a scale a fixed value."
         )
     noise = np.vstack([paired_noise(rng, count, len(peak.centre)) for count in (_CHECKED, draws)])
     points = peak.centre + noise @ peak.root.T

@@ -26,6 +26,7 @@ _FIRST_COUNT, _FEWEST = 60, 240  # labellings at one point
 _GOAL = 0.08  # the Monte Carlo error of a mean in sds, and of an sd relative to itself
 _BUDGET = 1.5e9  # nanoseconds at one point
 _REACH, _LEAST_KNOWN = 3.0, 0.01  # sds in a step; the share of the information that the data keep
+_MOST_SADDLES = 5  # points at which even the density given the labels does not curve down
 _STEP = 0.3  # sds, for differences
 
 
@@ -176,10 +177,11 @@ class SimulatedPeak:
         sds, count = measure(objective, point, None, self.rng).diagonal ** -0.5, _FIRST_COUNT
         cost = costs.STEP_OVERHEAD / 4 + 2 * self.model.sweep_cost + 2 * self.model.gradient_cost
         most = max(_BUDGET / cost, _FEWEST, len(point))
-        root, error, last, damping = np.diag(sds), np.inf, 0 * sds, 1.0
+        root, error, last, damping, n_saddles = np.diag(sds), np.inf, 0 * sds, 1.0, 0
         with progress("Averaging over the labels", left := _MAX_ROUNDS * most) as advance:
-            while left > 0:
+            while left > 0 and n_saddles < _MOST_SADDLES:
                 found, left = self._moments(state, count, sds, advance), left - count
+                n_saddles += count >= _FEWEST and not found.complete.is_positive
                 if not np.isfinite(found.complete.precision.sum() + found.gradient.sum()):
                     break
                 (root, error), sds = self._marginal(found), found.complete.diagonal**-0.5
