@@ -13,7 +13,7 @@ from pymc_hidden_ising._base import differences
 Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
 MAX_DENSE = 400  # parameters; past it, only the diagonal is measured
-_ALWAYS_DENSE, _NEARLY_DIAGONAL = 60, 0.35  # between the two, only if that is nearly all there is
+ALWAYS_DENSE, _NEARLY_DIAGONAL = 60, 0.35  # between the two, only if that is nearly all there is
 _NEAR = 4.0  # squared sds from the mode, for each parameter
 _PROBES = 12  # for Hutchinson's estimate of a diagonal
 _MAX_SECANTS, _SETTLED = 10, 2.0  # and the log-ratio between two steps that counts as no change
@@ -71,7 +71,7 @@ def measure(
     def gradient(values: np.ndarray) -> np.ndarray:
         return objective(values)[1]
 
-    is_dense = len(point) <= _ALWAYS_DENSE or bool(last and last.precision.ndim == 2)
+    is_dense = len(point) <= ALWAYS_DENSE or bool(last and last.precision.ndim == 2)
     steps = _SECANT * last.diagonal**-0.5 if last else 1e-3 * np.maximum(abs(point), 1e-2)
     too_short, too_long = np.zeros(len(point)), np.full(len(point), np.inf)
     for _ in range(_MAX_SECANTS):

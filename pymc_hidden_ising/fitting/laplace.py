@@ -18,8 +18,8 @@ from pymc_hidden_ising.distributions.pymc_internals import function_behind
 from pymc_hidden_ising.distributions.registration import check_exchanged
 from pymc_hidden_ising.fitting.marginal import Peak, SimulatedPeak, exact_peak
 from pymc_hidden_ising.fitting.mean_field import MAX_PARAMETERS
-from pymc_hidden_ising.fitting.optimiser import Mode, Optimiser
 from pymc_hidden_ising.fitting.search import search
+from pymc_hidden_ising.fitting.shared_search import SAME_MODE, Found, best_of_searches, is_frozen
 from pymc_hidden_ising.results.approximation import data_groups, paired_noise, posterior_at
 from pymc_hidden_ising.results.arviz_hosts import Results, build_results
 from pymc_hidden_ising.results.draws import MAX_RESULT_BYTES
@@ -118,9 +118,7 @@ def _misshapen(peak: Peak) -> list[str]:
     return _names(state, is_off)
 
 
-def _faults(
-    peak: Peak, found: list[tuple[Optimiser, list[Mode]]], checked: xr.Dataset
-) -> list[str]:
+def _faults(peak: Peak, found: Found, checked: xr.Dataset) -> list[str]:
     """Why a Gaussian is plainly wrong here."""
     faults, model, skewed = [], peak.state.model.model, _misshapen(peak)
     for rv in (rv for rv in model.free_RVs if rv.name in checked and rv.name not in skewed):
@@ -128,12 +126,14 @@ def _faults(
         skewed += [rv.name] * bool((abs(low + high - 2 * middle) > _MOST_SKEW * (high - low)).any())
     if skewed:
         faults.append(f"the posterior of {skewed} lies at a bound or is very skewed")
-    for optimiser, modes in found:
+    for optimiser, modes in found.modes:
         name, sizes = optimiser.sets[0].name, peak.state.class_sizes(optimiser.rows)
         if optimiser.sets[0].has_parameters_by_state and sizes.min() < _FEWEST_MEMBERS:
             faults.append(f"a class of {name!r} is empty or nearly so")
         if modes[1:] and modes[1].log_mass > modes[0].log_mass - _RIVAL:
             faults.append(f"the labels of {name!r} have another mode with about as much mass")
+    if found.agreement < SAME_MODE:
+        faults.append("independent searches ended in different modes")
     if peak.error > _MOST_ERROR:
         faults.append("the data say so little about the labels that the mode could not be placed")
     return faults
@@ -164,8 +164,8 @@ def fit_laplace(
         state = _compiled(model)
     layout = ravel(state.point, state.model.differentiated)
     check_count(draws, "draws", maximum=MAX_RESULT_BYTES // 32 // len(layout.data))
-    state, found = search(state, rng)
-    peak = _peak(state, rng)
+    found = Found(*(best_of_searches if is_frozen(state) else search)(state, rng))
+    peak = _peak(found.state, rng)
     if peak.error == np.inf:
         raise ValueError(
             "No mode was found at which a Gaussian fits. That is the sign of a funnel, as between "

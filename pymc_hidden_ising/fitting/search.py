@@ -10,9 +10,8 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from pymc_hidden_ising._base.messages import logger
+from pymc_hidden_ising._base.optimiser import ALWAYS_DENSE
 from pymc_hidden_ising._base.progress import progress
-from pymc_hidden_ising.fitting.clustering import overlap
 from pymc_hidden_ising.fitting.labellings import Labellings
 from pymc_hidden_ising.fitting.numberings import Numberings
 from pymc_hidden_ising.fitting.optimiser import FEW, RIVAL, Fit, Mode, Optimiser
@@ -28,7 +27,6 @@ from pymc_hidden_ising.structure.label_sets import sharing_components
 from pymc_hidden_ising.structure.state import State
 
 _SHORT, _LONG = 6, 16  # turns
-_POOLED, _UNRANKED = 6, 30.0  # finalists; and nats between two that noise could account for
 _KEPT = 14.0  # for leaps, since two rough masses may err in opposite ways
 _MAX_FINALISTS, _MAX_MODES, _MAX_RESEEDED, _MAX_RENUMBERED = 8, 16, 18, 24
 _N_STAGES = 8  # of the progress, of which the first guess and the numbering are one each
@@ -43,9 +41,8 @@ def _best(*fits: Fit) -> Fit:
 class Search:
     """For sets that share components."""
 
-    def __init__(self, optimiser: Optimiser, state: State, is_pooled: bool = False) -> None:
-        """A pooled search serves all the chains of a run, and takes the time of several."""
-        self._is_pooled, self._advance = is_pooled, lambda share: None
+    def __init__(self, optimiser: Optimiser, state: State) -> None:
+        self._advance: Callable[[float], None] = lambda share: None
         self.optimiser, self.given, self.model = optimiser, state, state.model
         self.labellings, self.rng = Labellings(optimiser, state), optimiser.rng
         self.numberings = Numberings(self.labellings)
@@ -109,33 +106,15 @@ class Search:
             return [], False
         sketch = Sketch(law, labellings.features[0], self.rng)
         labels = sketch.of_patches(labellings.of(start.state))
-        fit = self.optimiser.climb(labellings.with_labels(start, labels[sketch.patches]), 25)
+        fit = self._fitted(labellings.with_labels(start, labels[sketch.patches]))
         is_faithful = sketch.imitate(labels, labellings.potentials(fit.state))
-        fits = [
-            labellings.with_labels(start, labellings.numbered(z))
-            for z in sketch.suggestions(_POOLED if self._is_pooled else 3)
-        ]
-        return [
-            self.optimiser.relax(self.optimiser.climb(fit, 25), _SHORT) for fit in fits
-        ], is_faithful
+        fits = (labellings.with_labels(start, labellings.numbered(z)) for z in sketch.suggestions())
+        return [self.optimiser.relax(self._fitted(fit), _SHORT) for fit in fits], is_faithful
 
-    def _last_standing(self, fits: list[Fit]) -> Fit:
-        """Frozen domains creep for a long time, so the better half relaxes for twice as long."""
-        for turns in (2 * _LONG, 5 * _LONG):
-            fits = sorted(fits, key=lambda fit: -fit.score)[: max(2, len(fits) // 2)]
-            fits = sorted(
-                (self.optimiser.relax(fit, turns) for fit in fits), key=lambda fit: -fit.score
-            )
-        best, rival = fits[0], fits[-1]
-        first, second = (self.labellings.of(fit.state) for fit in (best, rival))
-        share, gap = 1 - overlap(first, second, self.labellings.n_states), best.score - rival.score
-        if share > 0.02:
-            (logger.warning if gap < _UNRANKED else logger.info)(
-                f"{self.optimiser.sets[0].name}: beta freezes whole regions, so the chains share "
-                f"one search. Its second mode is {gap:,.0f} nats behind, and differs at "
-                f"{share:.0%} of the nodes. Another random_seed searches anew."
-            )
-        return best
+    def _fitted(self, fit: Fit) -> Fit:
+        """To new labels, which the old curvature may not suit."""
+        is_cheap = fit.curvature and len(fit.curvature.root) <= ALWAYS_DENSE
+        return self.optimiser.maximise(fit) if is_cheap else self.optimiser.climb(fit, 25)
 
     def _from_initial_values(self, start: Fit) -> Iterator[Fit]:
         """The user's parameters, and labels too if they are variables of the model."""
@@ -164,15 +143,13 @@ class Search:
         suggested, is_faithful = self._sketched(start)
         self._advance(0.7 if is_faithful else 0.1)
         found, count = found + suggested, 0 if is_faithful else count // (3 if suggested else 1)
-        found = self._distinct(found)[: _POOLED if self._is_pooled else 2] if is_faithful else found
+        found = self._distinct(found)[:2] if is_faithful else found
         for number in range(1, count + 1):
             labels = labellings.clustering(start, number)
             found.append(self._try(start, labels, _SHORT, 0.3 if number % 2 else 1))
             found = self._distinct(found)[: 2 + count // 4 + 2 * is_thorough]
             self._advance(0.3 / count)
         best = _best(*(found := [relax(fit, _LONG) for fit in found]))
-        if self._is_pooled:
-            best = self._last_standing([best, *(fit for fit in found if fit is not best)])
         for _ in range(count if labellings.n_states > 2 else 0):
             trial = relax(self._try(best, labellings.merged_and_split(best.state)), _SHORT)
             best, found = _best(best, trial), found + [trial] * is_thorough
@@ -310,9 +287,7 @@ def first_guess(state: State, rng: np.random.Generator) -> State:
     return state if found else Optimiser(state.model, [], rng).settle(Fit(state)).state
 
 
-def search(
-    state: State, rng: np.random.Generator, is_pooled: bool = False
-) -> tuple[State, list[tuple[Optimiser, list]]]:
+def search(state: State, rng: np.random.Generator) -> tuple[State, list[tuple[Optimiser, list]]]:
     """A start in the heaviest mode, and for each group of sets its optimiser and its modes."""
     given = state = with_possible_labels(state, rng)
     groups, found = optimisers(state, rng), []
@@ -323,7 +298,7 @@ def search(
         state = state.at({v.name: given.point[v.name] for v in optimiser.fitted})
         state = state.labelled({row: given.labels[row] for row in optimiser.rows})
         with progress("Searching for modes", _N_STAGES) as advance:
-            found.append((optimiser, Search(optimiser, state, is_pooled).modes(advance)))
+            found.append((optimiser, Search(optimiser, state).modes(advance)))
         state = found[-1][1][0].fit.state
     if not found:
         state = Optimiser(state.model, [], rng).settle(Fit(state)).state

@@ -20,7 +20,7 @@ from pymc_hidden_ising.solvers.best_labelling import Cuts
 
 _MOST_PATCHES, _MOST_OWN_FEATURES = 5000, 8
 _FAR, _FAITHFUL = 10.0, 0.05  # nats at a node, past which potentials are alike; a relative error
-_TURNS, _MOST_TRIALS = 12, 32
+_TURNS, _MOST_TRIALS, _KEPT = 12, 32, 3
 _PROMISING = 0.04  # nats at a node that polishing may gain
 
 
@@ -158,8 +158,8 @@ class Sketch:
                 kept.append(draft)
         return kept
 
-    def suggestions(self, kept: int) -> list[np.ndarray]:
-        """The best few labellings of the nodes. The more are kept, the longer is the search."""
+    def suggestions(self) -> list[np.ndarray]:
+        """The best few labellings of the nodes."""
         plain, rng, n_states = self._features, self.rng, self.n_states
         views = [plain, plain / (plain.std(axis=0) + 1e-300)]
         if len(plain) == len(self.patches):
@@ -167,17 +167,13 @@ class Sketch:
             views = [twice := clustering.smoothed(once, [self._law.sweeper]), once, twice, views[1]]
         elif plain.shape[1] > 1:
             views.append(np.linalg.svd(plain - plain.mean(axis=0), full_matrices=False)[0])
-        count = (
-            min(2 * n_states**2 if plain.shape[1] > 1 else 2 * n_states, _MOST_TRIALS)
-            * kept**2
-            // 9
-        )
+        count = min(2 * n_states**2 if plain.shape[1] > 1 else 2 * n_states, _MOST_TRIALS)
         starts = (
             clustering.clusters(views[i % len(views)], n_states, rng, _TURNS // 2)
             for i in range(count)
         )
         drafts = [self._relax(labels, _TURNS, 0.3) for labels in starts]
-        drafts = self._distinct([*map(self._polished, self._distinct(drafts, count // 4))], kept)
+        drafts = self._distinct([*map(self._polished, self._distinct(drafts, count // 4))], _KEPT)
         for _ in range(count * (n_states > 2)):
             best = drafts[0]
             potentials = self.potentials(best.labels)[0]
@@ -188,5 +184,5 @@ class Sketch:
             )
             is_promising = trial.score > best.score - _PROMISING * len(self.patches)
             if is_promising and clustering.overlap(trial.labels, best.labels, n_states) < 0.9:
-                drafts = self._distinct([*drafts, self._polished(trial)], kept)
+                drafts = self._distinct([*drafts, self._polished(trial)], _KEPT)
         return [draft.labels[self.patches] for draft in drafts]

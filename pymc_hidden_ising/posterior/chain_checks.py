@@ -8,6 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from pymc_hidden_ising._base.messages import warn
+from pymc_hidden_ising.fitting.shared_search import SAME_MODE, disagreement
 from pymc_hidden_ising.graphs.nodes import show
 from pymc_hidden_ising.posterior.label_laws import LabelLaws
 from pymc_hidden_ising.posterior.mode_check import check_mode
@@ -30,7 +31,10 @@ def _statistics(laws: LabelLaws) -> dict[str, np.ndarray]:
     for key in sorted(map(str, group), key=lambda key: (len(key), key)):
         name, values = re.sub(r"^sampler_\d+__", "", key), group[key]
         name, n_chains = usual.get(name, name), laws.posterior.sizes["chain"]
-        if name in ("lp", "mode_mass", "unassured") and values.sizes["chain"] == n_chains:
+        if (
+            name in ("lp", "mode_mass", "unassured", "search_agreement")
+            and values.sizes["chain"] == n_chains
+        ):
             found[name] = values.transpose("chain", ...).to_numpy().reshape(n_chains, -1)
     return found
 
@@ -150,7 +154,10 @@ def check_chains(laws: LabelLaws, marginals: np.ndarray, are_aligned: bool = Fal
     if len(marginals) > 1:
         _check_agreement(laws, marginals if are_aligned else matched(laws, marginals))
     check_mode(laws)
-    unassured = _statistics(laws).get("unassured")
+    statistics = _statistics(laws)
+    if (agreement := np.min(statistics.get("search_agreement", 1.0))) < SAME_MODE:
+        warn(f"{disagreement(agreement)} {_remedy(laws)}".strip())
+    unassured = statistics.get("unassured")
     if unassured is not None and unassured.any():
         warn(
             f"{int(unassured.sum())} moves of the prior's parameters could not be assured and were "

@@ -20,7 +20,7 @@ from pymc_hidden_ising.distributions.pymc_internals import (
 from pymc_hidden_ising.distributions.registration import check_exchanged, is_label_variable
 from pymc_hidden_ising.fitting.optimiser import Fit, Optimiser
 from pymc_hidden_ising.fitting.search import first_guess, search
-from pymc_hidden_ising.fitting.shared_search import SharedSearch, is_frozen
+from pymc_hidden_ising.fitting.shared_search import Found, SharedSearch, is_frozen
 from pymc_hidden_ising.steps.assurance import Assurance
 from pymc_hidden_ising.steps.beta_move import BetaMove
 from pymc_hidden_ising.steps.label_move import LabelMove
@@ -51,6 +51,7 @@ class Chain:
     tuning: Tuning
     assurance: Assurance
     log_z: float  # the normaliser's value at the state
+    search_agreement: float
     mode_mass: float = np.nan
 
 
@@ -101,7 +102,7 @@ class LabelStep(StepWithNuts):
         for labels in sets:
             refuse_unsupported(labels)
         point = model.initial_point() if initial_point is None else initial_point
-        self.shows_progress, self._shared_search = wants_progress(), SharedSearch()
+        self.shows_progress = wants_progress()
         with progress("Preparing the model", show=self.shows_progress):
             self.compiled = CompiledModel(model, sets, self.vars, point, compile_kwargs or {})
             self._make_moves(point, nuts_options)
@@ -112,6 +113,7 @@ class LabelStep(StepWithNuts):
         check_exchanged(sum(point[value.name].size for value in compiled.prior_variables))
         # This also compiles the kernels, before the chains go to their processes.
         anchor = first_guess(State.initial(compiled, point), np.random.default_rng(0))
+        self._shared_search = SharedSearch() if is_frozen(anchor) else None
         prior = compiled.owners[compiled.simulated[0]].set.plan.prior if compiled.simulated else ""
         kind = {"table": Table, "exchange": Exchange}.get(prior)
         self.normaliser = kind(anchor) if kind else Normaliser()
@@ -147,6 +149,8 @@ class LabelStep(StepWithNuts):
             declared |= dict.fromkeys(["model_logp", "mode_mass"], (np.float64, []))
         if prior:
             declared |= {"unassured": (bool, []), "warning": pm.NUTS.stats_dtypes_shapes["warning"]}
+        if self._shared_search:
+            declared["search_agreement"] = (np.float64, [])
         if prior == "exchange":
             declared["exchange_accept"] = (np.float64, [])
         self.stats_dtypes_shapes = declared
@@ -159,11 +163,13 @@ class LabelStep(StepWithNuts):
     def _start(self, point: Point) -> Chain:
         with progress("Starting a chain"):
             state, tuning = State.initial(self.compiled, point), Tuning()
-            state, modes = (self._shared_search if is_frozen(state) else search)(state, self.rng)
+            state, modes, agreement = Found(*(self._shared_search or search)(state, self.rng))
             self.normaliser.start(state, tuning, self.rng)
             for move in self.moves:
                 move.start(state, modes, tuning, self.rng)
-            return Chain(state, tuning, Assurance(), self.normaliser.log_z(state, tuning))
+            return Chain(
+                state, tuning, Assurance(), self.normaliser.log_z(state, tuning), agreement
+            )
 
     def _end_tuning(self, chain: Chain) -> None:
         chain.tuning.is_adapting, model = False, self.compiled
@@ -208,6 +214,7 @@ class LabelStep(StepWithNuts):
             "model_logp": density + state.prior_weight() - info["log_z"],
             "labels_changed": sum(np.count_nonzero(old != new) for old, new in pairs),
             "mode_mass": chain.mode_mass,
+            "search_agreement": chain.search_agreement,
             "unassured": info["failure"] is not None,
             "warning": warning or info["warning"],
         }
