@@ -32,6 +32,7 @@ SMALL_GRAPHS = {
         [(0, 1), (1, 2), (0, 2), (2, 3), (3, 4), (2, 4)], nodes=range(6)
     ),
     "signed": signed_graph(6, seed=1),
+    "weighted": pmhi.Coupling(abs(signed_graph(6, seed=2).to_scipy())),
 }
 
 

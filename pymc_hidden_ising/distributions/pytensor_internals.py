@@ -12,6 +12,8 @@ from pytensor.graph.replace import clone_replace
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors, graph_inputs
 from pytensor.link.basic import Container
+from pytensor.tensor.basic import infer_shape_db
+from pytensor.tensor.rewriting.shape import ShapeFeature
 
 from pymc_hidden_ising.tape.op_names import RENAMERS, op_name
 
@@ -70,3 +72,10 @@ def without_traces(outputs: Sequence[Variable]) -> list:
         if variable.owner or isinstance(variable, Constant):
             variable.tag.trace = []
     return copies
+
+
+def with_inferred_shapes(graph: Any) -> Any:
+    """Without the random variables that only lend their shapes, and would be drawn to do so."""
+    copy = FunctionGraph(outputs=[graph], features=[ShapeFeature()], copy_inputs=False)
+    infer_shape_db.default_query.rewrite(copy)
+    return copy.outputs[0]

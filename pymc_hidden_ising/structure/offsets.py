@@ -28,6 +28,7 @@ from pymc_hidden_ising.distributions.graph_tools import (
     quick_function,
     values_behind,
 )
+from pymc_hidden_ising.distributions.pytensor_internals import with_inferred_shapes
 from pymc_hidden_ising.structure.densities import Densities
 from pymc_hidden_ising.structure.hidden_data import HiddenData
 
@@ -88,7 +89,7 @@ class Offsets(Densities):
             components = [taken(component, features, 0, []) for component in components]
         components = labels.model.replace_rvs_by_values(components)
         found = node_log_densities(components, counts, 0, incomplete)
-        return with_all_checks(found, found)
+        return with_inferred_shapes(with_all_checks(found, found))
 
     def _exact(self, nodes: Tensor, counts: Tensor) -> Tensor:
         counts = pt.specify_shape(counts, (None, self.data.n_features))

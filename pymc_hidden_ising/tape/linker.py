@@ -39,7 +39,13 @@ class _Player:
 
 
 class TapeLinker(JITLinker):
-    incompatible_rewrites = ("cxx_only", "BlasOpt", "fusion", "inplace")
+    incompatible_rewrites = (
+        "cxx_only",
+        "BlasOpt",
+        "fusion",
+        "inplace",
+        "local_pow_to_nested_squaring",
+    )
 
     def fgraph_convert(self, fgraph: Any, **_: Any) -> Callable:
         return _Player(fgraph)

@@ -7,10 +7,13 @@ from scipy import stats
 from scipy.special import softmax
 
 import pymc_hidden_ising as pmhi
+from pymc_hidden_ising.fitting import shared_search
+from pymc_hidden_ising.fitting.clustering import overlap
 from pymc_hidden_ising.fitting.prior_fit import rough_log_z
 from pymc_hidden_ising.fitting.search import search
+from pymc_hidden_ising.fitting.sketch import Sketch
 from pymc_hidden_ising.structure.state import State
-from tests.cases import draws_of, sample, widened
+from tests.cases import draws_of, sample, state_of, widened
 from tests.reference import Z, assert_chain_mean, torus_log_z
 
 LATTICE, BANDS = pmhi.graphs.lattice((24, 24)), np.repeat(range(4), [48, 240, 96, 192])
@@ -191,3 +194,56 @@ def test_labels_that_wait_for_their_search_do_not_inflate_a_shared_scale(rng):
     )
     scales = [np.exp(modes[0].fit.state.point["sigma_log__"]) for _, modes in search(state, rng)[1]]
     np.testing.assert_allclose(scales, [1, 1], atol=Z / 1152**0.5)
+
+
+def test_a_sketch_on_patches_finds_classes_that_differ_only_in_their_spread(rng):
+    truth = np.repeat(range(3), [1000, 4000, 5000])
+    x = rng.normal(
+        np.array([4, 0, 0])[truth, None], np.array([1, 0.3, 1.5])[truth, None], (10_000, 2)
+    )
+    with pm.Model() as model:
+        mu, sigma = pm.Normal("mu", 0, 3, shape=(3, 2)), pm.HalfNormal("sigma", shape=3)
+        classes = [pm.Normal.dist(mu[k], sigma[k]) for k in range(3)]
+        pmhi.HiddenPotts("x", pmhi.graphs.lattice((100, 100)), 1.2, classes, observed=x)
+    state = state_of(model)
+    sketch = Sketch(state.targets[0], x, rng)
+    assert sketch.patches.max() < 5000
+    assert overlap(sketch.suggestions()[0], truth, 3) > 0.95
+    assert overlap(search(state, rng)[0].labels[0], truth, 3) > 0.99
+
+
+@pytest.fixture
+def frozen(monkeypatch, rng):
+    """A model that counts as large."""
+    monkeypatch.setattr(shared_search, "_FEWEST_NODES", 0)
+    with pm.Model():
+        classes = pm.Normal.dist(pm.Normal("mu", 0, 10, shape=4))
+        pmhi.HiddenPotts("x", LATTICE, 1.6, classes, observed=rng.normal(4 * BANDS))
+        yield
+
+
+def test_searches_that_agree_are_quiet_and_made_once_for_all_chains(frozen, monkeypatch):
+    calls = []
+    monkeypatch.setattr(shared_search, "search", lambda *a: calls.append(1) or search(*a))
+    idata = sample(40, 40, chains=3, compute_convergence_checks=False)
+    assert len(calls) == 2
+    assert idata["sample_stats"]["search_agreement"].min() > 0.99
+    assert share_right(idata, BANDS) > 0.99
+
+
+def test_shared_searches_that_disagree_keep_the_heaviest_mode_and_warn(frozen, monkeypatch):
+    def mostly_poor(state, rng):
+        found, modes = search(state, rng)
+        poor = found.at({"mu": np.array([2.0, 8, 12, 12])})
+        poor = poor.labelled({0: np.repeat(np.int8(range(4)), [288, 96, 96, 96])})
+        calls.append(1)
+        return found if len(calls) % 3 == 2 else poor, modes
+
+    calls = []
+    monkeypatch.setattr(shared_search, "_TURNS", 4)
+    monkeypatch.setattr(shared_search, "search", mostly_poor)
+    idata = sample(40, 40, compute_convergence_checks=False)
+    with pytest.warns(pmhi.ReliabilityWarning, match="searches ended in different modes"):
+        assert share_right(idata, BANDS) > 0.99
+    with pytest.warns(pmhi.ReliabilityWarning, match="searches ended in different modes"):
+        pmhi.fit_laplace(random_seed=0)

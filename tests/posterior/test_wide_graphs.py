@@ -10,6 +10,7 @@ import xarray as xr
 from scipy import stats
 
 import pymc_hidden_ising as pmhi
+from pymc_hidden_ising.posterior import label_sources, left_out
 from pymc_hidden_ising.results.arviz_hosts import build_results
 from tests.cases import draws_of, posterior_from, widened
 from tests.reference import Z, assert_chain_mean
@@ -75,7 +76,14 @@ def test_draws_that_trade_numbers_do_not_throw_the_sweeps(rng):
     assert_chain_mean(fitted @ x, exact @ MU @ x)
 
 
-def test_leave_one_out_from_sweeps_matches_the_solver_with_light_tails(rng):
+@pytest.mark.parametrize("as_if_large", [False, True])
+def test_leave_one_out_from_sweeps_matches_the_solver_with_light_tails(
+    as_if_large, rng, monkeypatch
+):
+    if as_if_large:  # one sweep at each draw, and no exact block
+        monkeypatch.setattr(left_out, "_FEW_NODES", 0)
+        monkeypatch.setattr(left_out, "_BUDGET", 0)
+        monkeypatch.setattr(label_sources, "find_cover", lambda *_: None)
     x, mus, results = rng.normal(MU[BANDS]), rng.normal(MU, 0.1, (2, 250, 3)), []
     for coupling in (STRIP, widened(STRIP)):
         idata = pmhi.compute_conditional_log_likelihood(

@@ -1,6 +1,7 @@
 """The table that chains use, by how far its errors move exact posteriors of beta."""
 
 import numpy as np
+import pymc as pm
 import pytest
 from scipy import sparse
 from scipy.special import softmax
@@ -10,8 +11,8 @@ from pymc_hidden_ising.planning.prepared import prepare
 from pymc_hidden_ising.solvers.knots import StuckError
 from pymc_hidden_ising.solvers.local_table import LocalTable
 from pymc_hidden_ising.solvers.uniformity import changes_phase_at_once
-from tests.cases import target_of
-from tests.reference import Z, curie_weiss_potts_log_z, torus_log_z
+from tests.cases import draws_of, sample, target_of
+from tests.reference import Z, assert_chain_mean, curie_weiss_potts_log_z, torus_log_z
 
 SHIFT = 0.04  # the standard error that the table aims at, in sds
 
@@ -96,3 +97,18 @@ def test_only_one_piece_of_one_material_changes_phase_at_once():
         for coupling in (square, cube, *others)
     ]
     assert found == [True] * 2 + [False] * 4
+
+
+def test_a_posterior_that_straddles_a_first_order_transition():
+    labels, betas = np.repeat(range(4), [330, 90, 90, 90]), np.linspace(2.9, 3.7, 321)
+    discord = (600**2 - np.square(np.bincount(labels)).sum()) / 2 / 600
+    weights = softmax([-beta * discord - curie_weiss_potts_log_z(600, beta) for beta in betas])
+    mean = weights @ betas
+    with pm.Model():
+        beta = pm.Uniform("beta", 0, 6)
+        pmhi.Potts("z", pmhi.graphs.curie_weiss(600), beta, n_states=4, observed=labels)
+        idata = sample(1500, 500, compute_convergence_checks=False)
+    assert not idata["sample_stats"]["unassured"].any()
+    sd = np.sqrt(weights @ (betas - mean) ** 2)
+    assert_chain_mean(draws_of(idata, "beta"), mean, slack=Z * SHIFT * sd)
+    assert_chain_mean((draws_of(idata, "beta") - mean) ** 2, sd**2, slack=0.1 * sd**2)
