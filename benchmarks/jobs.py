@@ -1,10 +1,12 @@
-"""Whole jobs on public data, each in a process of its own: imports, compiling, two default chains
-on one core, and the label probabilities. The data are too large to keep here; --data names a folder
+"""Whole jobs on public data, with empty caches and then again, each in a process of its own:
+imports, compiling, two default chains on one core, and the label probabilities. The data are too large to keep here; --data names a folder
 that holds them as the functions below read them.
 """
 
+import os
 import resource
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -30,6 +32,17 @@ def tissue(folder, component=pm.MvNormal.dist):
 
 def robust_tissue(folder):
     return tissue(folder, lambda **parameters: pm.MvStudentT.dist(4, **parameters))
+
+
+def tissue_counts(folder, n_genes=50):
+    """The same section's raw counts, with a size factor for each spot."""
+    spots, saved = pd.read_csv(folder / "dlpfc/spots.csv"), np.load(folder / "dlpfc/counts.npz")
+    counts, sizes = saved["counts"][:, :n_genes], saved["size_factor"][:, None].astype(float)
+    rates = pm.math.exp(pm.Normal("mu", np.log(counts.mean(axis=0)), 1, shape=(7, n_genes)))
+    alpha = pm.LogNormal("alpha", 2, 1, shape=n_genes)
+    classes = [pm.NegativeBinomial.dist(mu=sizes * rates[k], alpha=alpha) for k in range(7)]
+    pmhi.HiddenPotts("x", graphs.hexagonal(spots.row, spots.col), 1.0, classes, observed=counts)
+    return ["mu"], np.median
 
 
 def brain(folder, beta=0.7, zoom=1):
@@ -76,6 +89,7 @@ def counties(folder):
 JOBS = {
     tissue: ("Tissue, 7 `MvNormal` classes in 15 dimensions", "BayesSpace", 25),
     robust_tissue: ("The same with `MvStudentT`", "BayesSpace", 14),
+    tissue_counts: ("Its raw counts of 50 genes, negative binomial", None, None),
     brain: ("Brain, 229,786 voxels, 3 classes", "mritc", 7),
     brain_with_unknown_beta: ("The same with beta unknown", None, None),
     fine_brain: ("The brain at 1.8 million voxels", None, None),
@@ -85,36 +99,35 @@ JOBS = {
 
 
 def measure(name, folder):
-    """Print the effective draws, the seconds of drawing and of probabilities, and the peak GB."""
+    """Print the effective draws, the seconds of `pm.sample` and of the answer, and the peak GB."""
     with pm.Model():
         names, statistic = globals()[name](Path(folder))
-        idata, drawing = harness.timed_sample(cores=1)
+        start = time.perf_counter()
+        idata = pm.sample(chains=2, cores=1, random_seed=1, progressbar=False)
+        sampling = time.perf_counter() - start
         answers = harness.seconds(lambda: pmhi.label_probabilities(idata, progressbar=False))
     effective = statistic(harness.effective_draws_by_chain(idata, names))
-    print(effective, drawing, answers, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20)
+    print(effective, sampling, answers, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20)
+
+
+def in_new_process(job, folder, caches):
+    """Its seconds, and what it measured."""
+    environment = {"NUMBA_CACHE_DIR": caches, "PYTENSOR_FLAGS": f"base_compiledir={caches}"}
+    source = f"from benchmarks import jobs; jobs.measure({job.__name__!r}, {str(folder)!r})"
+    start, printed = time.perf_counter(), harness.run_script(source, env=os.environ | environment)
+    return time.perf_counter() - start, *map(float, printed.split()[-4:])
 
 
 def run(only, folder):
     if folder is None:
         return print("\nThe jobs on public data need --data.", file=sys.stderr)
-    harness.print_header(
-        "Job",
-        "Whole, s",
-        "Probabilities, s",
-        "GB",
-        "Effective draws",
-        "A second",
-        "Peer's",
-        "Ratio",
-    )
+    harness.print_header("Job", "Cold, s", "Warm, s", "GB", "Effective draws", "A second", "Peer's")
     for job, (title, peer, theirs) in JOBS.items():
         if only and job.__name__ not in only:
             continue
-        start = time.perf_counter()
-        printed = harness.run_script(
-            f"from benchmarks import jobs; jobs.measure({job.__name__!r}, {str(folder)!r})"
-        )
-        effective, drawing, answers, gigabytes = map(float, printed.split()[-4:])
-        cells = time.perf_counter() - start, answers, gigabytes, effective, effective / drawing
-        beside = (f"{theirs} ({peer})", f"{cells[-1] / theirs:.1f}×") if peer else ("", "")
-        harness.print_row(title, *map(harness.number, cells), *beside)
+        with tempfile.TemporaryDirectory() as caches:
+            cold, warm = (in_new_process(job, folder, caches) for _ in range(2))
+        whole, effective, sampling, answers, gigabytes = warm
+        assert effective == cold[1], "A seed must fix the draws, whatever the caches hold."
+        cells = cold[0], whole, gigabytes, effective, effective / (sampling + answers)
+        harness.print_row(title, *map(harness.number, cells), f"{theirs} ({peer})" if peer else "")

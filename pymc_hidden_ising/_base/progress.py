@@ -39,7 +39,12 @@ _TASKS: ContextVar[list[_Task] | None] = ContextVar("tasks", default=None)
 
 
 def _heading(tasks: list[_Task]) -> str:
-    return ": ".join(map(str, {task.title: task for task in tasks}.values()))
+    """Of tasks with one title it shows the outermost that has a total, so no count starts again."""
+    shown: dict[str, _Task] = {}
+    for task in tuple(tasks):
+        if task.title not in shown or not shown[task.title].total:
+            shown[task.title] = task
+    return ": ".join(map(str, shown.values()))
 
 
 def _display(tasks: list[_Task], style: Style, is_over: threading.Event) -> None:

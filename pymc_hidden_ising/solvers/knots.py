@@ -7,6 +7,7 @@ whichever process asks.
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -21,10 +22,8 @@ from pymc_hidden_ising.samplers.target import Target
 PILOT = math.inf  # the accuracy of a few sweeps
 _MEETING_TIME, _PILOT_SWEEPS = 500, 12
 _N_BATCHES, _GROWTH = 32, 1.25
-_LONGEST, _LONGEST_PER_DRAW = (
-    32_768,
-    100,
-)  # sweeps; and those for each effective draw that is wanted
+_LONGEST, _LONGEST_PER_DRAW = 32_768, 100  # sweeps; and those for each effective draw
+_PATIENCE, _MOST_PATIENT, _KNOT_BUDGET = 3e9, 10_000, 3e11  # nanoseconds, sweeps, nanoseconds
 _THREADED_FROM = 2e5  # nanoseconds for a sweep; below it, threads only wait for each other
 TITLE = "Simulating the prior's log Z"
 
@@ -76,20 +75,23 @@ def _estimate(rows: np.ndarray) -> Knot:
 class _Run:
     """A chain from disorder and one from order. A stage has one knot if they met, and else two."""
 
-    def __init__(self, unit: Target, t: float, seed: int) -> None:
+    def __init__(self, unit: Target, t: float, seed: int, patience: int) -> None:
+        self._patience, self._waited = patience, 0
         self._rng = np.random.default_rng([seed, np.float64(t).view(np.uint64).item()])
         self._unit, self._target = unit, unit.scaled(t)
         self._chains = opposite_starts(self._target, self._rng)
         self._meet()
         values = self._sweep(_PILOT_SWEEPS)[..., 0]
-        share = math.sqrt((self._time or _MEETING_TIME) / values.size)
+        share = math.sqrt(self._waited / values.size)
         parts = [values] if self._time else values
         self.pilot = [Knot(own.mean(), own.var(), share * own.std()) for own in parts]
         #: The number of sweeps of each stage so far, and its knots.
         self.stages: list[tuple[int, list[Knot]]] = []
 
     def _meet(self) -> None:
-        self._time = meeting_time(self._target, self._chains, self._rng, _MEETING_TIME)
+        time = meeting_time(self._target, self._chains, self._rng, self._patience)
+        self._waited += time or self._patience
+        self._time = time and self._waited
         self._chains, self._rows = [self._chains[0], self._chains[-1]], np.empty((2, 0, 3))
 
     def _sweep(self, count: int) -> np.ndarray:
@@ -112,8 +114,8 @@ class _Run:
             self._sweep(self._time or 0)
             batch = max(2, (self._time or _MEETING_TIME // 4) // 8)
         self._rows = np.hstack([self._rows, self._sweep(batch * _N_BATCHES - self._rows.shape[1])])
-        rows, count = self._rows, sum(stage[0] for stage in self.stages[-1:]) + 2 * batch
-        count = max(count, rows[..., 0].size)
+        rows, before = self._rows, self.stages[-1][0] if self.stages else 0
+        count = max(before + 2 * batch, rows[..., 0].size)
         if self._time:
             self.stages.append((count, [_estimate(rows)]))
         elif rows[0, :, 0].min() > rows[1, :, 0].max():
@@ -126,10 +128,18 @@ class _Run:
 class Knots:
     """`unit` is the law at t = 1, and `seed` should identify it."""
 
-    def __init__(self, unit: Target, seed: int) -> None:
+    def __init__(self, unit: Target, seed: int, is_patient: bool = False) -> None:
+        longer = int(np.clip(_PATIENCE / unit.sweeper.cluster_cost, _MEETING_TIME, _MOST_PATIENT))
+        self._patience = longer if is_patient else _MEETING_TIME
+        self._per_draw = longer / 2 if is_patient else _LONGEST_PER_DRAW
         self.unit, self._seed, self._runs = unit, seed, dict[float, _Run]()
         total = float(unit.strengths @ unit.sweeper.total_weights)
         self._first = unit.sweeper.n_nodes / max(total, 1e-300)
+
+    @cached_property
+    def patient(self) -> "Knots":
+        """Others, whose chains get longer to meet, as a creeping border between phases needs."""
+        return Knots(self.unit, self._seed, is_patient=True)
 
     def octave(self, t: float) -> tuple[float, float]:
         """The widest cell with low <= t < high."""
@@ -145,8 +155,9 @@ class Knots:
         in its sds, if the labels were observed.
         """
         if t not in self._runs:
-            self._runs[t] = _Run(self.unit, t, self._seed)
-        run, longest = self._runs[t], max(_LONGEST, _LONGEST_PER_DRAW / accuracy**2)
+            self._runs[t] = _Run(self.unit, t, self._seed, self._patience)
+        run, affordable = self._runs[t], _KNOT_BUDGET / self.unit.sweeper.cluster_cost
+        longest = max(_LONGEST, min(self._per_draw / accuracy**2, affordable))
         found, number = run.pilot, 0
         while accuracy < PILOT and (allow_phases or len(run.pilot) == 1):
             if number == len(run.stages):

@@ -9,7 +9,7 @@ integrated from its own exact end, and the two partition functions are added.
 
 import bisect
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
@@ -64,9 +64,10 @@ class _Branch:
         accuracies = [PILOT if is_pilot else table.accuracy(t) for t in (low, high)]
         return table.knots.at_all([low, high], accuracies, is_pilot or self._phase is not None)
 
-    def _halve_to(self, t: float) -> _Leaf:
+    def _halve_to(self, t: float, advance: Callable) -> _Leaf:
         low, high = self._table.knots.octave(t)
-        for _ in range(_MAX_HALVINGS):
+        for depth in range(_MAX_HALVINGS):
+            advance(0.2 * 0.8**depth)
             left, right = self._ends(low, high, is_pilot=True)
             phase, width = self._phase or 0, high - low
             sds = width * math.sqrt(max(left[phase].variance, right[phase].variance))
@@ -88,8 +89,8 @@ class _Branch:
         index = bisect.bisect(self._leaves, t, key=lambda leaf: leaf.low)
         if index and t < self._leaves[index - 1].high:
             return self._leaves[index - 1]
-        with progress(TITLE):
-            self._leaves.insert(index, leaf := self._halve_to(t))
+        with progress(TITLE, 1) as advance:
+            self._leaves.insert(index, leaf := self._halve_to(t, advance))
         return leaf
 
     def leaves(self, start: float, stop: float) -> Iterator[_Leaf]:
@@ -106,7 +107,9 @@ class _Phase(_Branch):
         super().__init__(table, phase)
         self.end, self._log_z = end, log_z
 
-    def toward(self, t: float) -> tuple[float, float, float, float]:
+    def toward(
+        self, t: float, advance: Callable = lambda _: None
+    ) -> tuple[float, float, float, float]:
         """How near to t the phase lasts; and there its log Z and its discord's two moments."""
         reached, log_z, moments = self.end, self._log_z, (0.0, 0.0)
         for low, high, cell in self.leaves(self.end, t):
@@ -114,6 +117,7 @@ class _Phase(_Branch):
                 break
             integral, *found = cell.at(further := min(max(t, low), high))
             log_z -= integral - cell.at(reached)[0]
+            advance(abs((further - reached) / (t - self.end or 1)))
             reached, moments = further, (found[0], found[1])
         return reached, log_z, *moments
 
@@ -141,9 +145,10 @@ class LocalTable:
         cost = sum(accuracy**-2 for accuracy in self._accuracies.values())
         if cost * knots.unit.sweeper.cluster_cost > _PHASES_BUDGET:
             return []
-        end = knots.octave(0.0)[1]
-        while not (found := knots.at(end, self._usual)) or found[0].mean > 0:
-            end *= 2
+        ends = (knots.octave(0.0)[1] * 2**i for i in range(_MAX_HALVINGS))
+        found = ((end, knots.at(end, self._usual)) for end in ends)
+        if not (end := next((end for end, own in found if own and not own[0].mean), None)):
+            return []
         return [
             _Phase(self, _DISORDERED, 0.0, knots.loose_log_z),
             _Phase(self, _ORDERED, end, frozen),
@@ -153,8 +158,8 @@ class LocalTable:
         """log Z, the discord's two moments, and the disordered phase's share."""
         if not self._phases:
             raise self.knots.stuck_around(t)
-        with progress(TITLE):
-            found = np.array([phase.toward(t) for phase in self._phases])
+        with progress(TITLE, 2) as advance:
+            found = np.array([phase.toward(t, advance) for phase in self._phases])
             for own, other in zip(found, self._phases[::-1], strict=True):
                 if own[0] != t:  # it must have lost all weight before it gave way
                     reached, log_z, *_ = other.toward(own[0])

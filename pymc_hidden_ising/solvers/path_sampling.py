@@ -5,7 +5,7 @@ from an end at which log Z is known. A cell is simulated only when it is asked f
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import count
 
 import numpy as np
@@ -15,7 +15,7 @@ from pymc_hidden_ising._base.progress import progress
 from pymc_hidden_ising.solvers.knots import PILOT, TITLE, Cell, Knots, StuckError
 
 _SPOTS = np.linspace(0, 1, 5)  # of a cell's knots
-_MAX_HALVINGS = 7
+_MAX_HALVINGS, _SCANNED = 7, 16  # and the pilots in an octave
 _NEGLIGIBLE = 0.05  # nats across a cell
 
 
@@ -68,25 +68,37 @@ class PathTable:
             if high <= (low := cell.high):
                 return
 
-    def _integral(self, low: float, high: float) -> tuple[float, float]:
+    def _integral(self, low: float, high: float, advance: Callable) -> tuple[float, float]:
         """Of the mean discord, with its Monte Carlo error."""
-        cells = list(self._cells_between(low, high))
-        parts = (own.at(min(high, own.high))[0] - own.at(max(low, own.low))[0] for own in cells)
-        return sum(parts), math.hypot(*(cell.error for cell in cells))
+        total, variance = 0.0, 0.0
+        for cell in self._cells_between(low, high):
+            first, last = max(low, cell.low), min(high, cell.high)
+            total, variance = total + cell.at(last)[0] - cell.at(first)[0], variance + cell.error**2
+            advance(last - first)
+        return total, math.sqrt(variance)
+
+    def _refuse_if_stuck_below(self, t: float) -> None:
+        """Pilots find a transition long before accurate cells would fail at it."""
+        low, high = self.knots.octave(0.0)
+        while high < t and self.knots.unit.sweeper.n_states > 2:
+            low, high = high, 2 * high
+            spots = [spot for spot in np.linspace(low, high, _SCANNED + 1).tolist() if spot < t]
+            self.knots.at_all(spots, [PILOT] * len(spots))
+        if self.knots.is_stuck_below(t):
+            raise self.knots.stuck_around(t)
 
     def log_z(self, t: float) -> tuple[float, float]:
         """log Z and its Monte Carlo error, from t = 0 or else from where the labels freeze."""
-        with progress(TITLE):
+        with progress(TITLE, t) as advance:
             anchor = self.cell(t).high
             try:
-                if self.knots.is_stuck_below(t):
-                    raise self.knots.stuck_around(t)
-                integral, error = self._integral(0.0, t)
+                self._refuse_if_stuck_below(t)
+                integral, error = self._integral(0.0, t, advance)
                 return self.knots.loose_log_z - integral, error
             except StuckError as stuck:
                 if (frozen := self.knots.frozen_log_z) is None:
                     raise StuckError(stuck.low, max(stuck.high, t)) from None
             while self.cell(anchor).mean[-1] > 0:
                 anchor *= 2
-            integral, error = self._integral(t, anchor)
+            integral, error = self._integral(t, anchor, lambda width: advance(width * t / anchor))
             return frozen + integral, error

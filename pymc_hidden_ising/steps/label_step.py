@@ -199,7 +199,7 @@ class LabelStep(StepWithNuts):
             info |= record | {name: info[name] for name in _ALARMS if info.get(name)}
         if tuning.is_adapting:
             tuning.iteration += 1
-            self.normaliser.adapt(state, tuning, rng)
+            self.normaliser.adapt(state, info, tuning, rng)
             for move in self.moves:
                 move.adapt(state, info, tuning, rng)
         statistics = self._statistics(chain, state, info)

@@ -15,7 +15,7 @@ from pymc_hidden_ising.samplers.target import Target
 from pymc_hidden_ising.solvers.knots import StuckError
 from pymc_hidden_ising.solvers.local_table import Accuracies, LocalTable
 from pymc_hidden_ising.steps.assurance import Unassured
-from pymc_hidden_ising.steps.moves import Generator, Tuning
+from pymc_hidden_ising.steps.moves import Generator, Info, Tuning
 from pymc_hidden_ising.structure.state import State
 
 HOPELESS = -15.0  # a log-ratio at which it does not matter whether the chains met
@@ -31,7 +31,7 @@ class Normaliser:
     def start(self, state: State, tuning: Tuning, rng: Generator) -> None:
         pass
 
-    def adapt(self, state: State, tuning: Tuning, rng: Generator) -> None:
+    def adapt(self, state: State, info: Info, tuning: Tuning, rng: Generator) -> None:
         pass
 
     def end_tuning(self, state: State, tuning: Tuning) -> None:
@@ -52,6 +52,7 @@ class Normaliser:
 class _Refinement:
     accuracies: dict[int, Accuracies] = field(default_factory=dict)  # by row
     usual: float | None = None
+    is_patient: bool = False  # since a part of the table was not assured
     strengths: list[list[float]] = field(default_factory=list)  # of each row, in each iteration
 
 
@@ -67,6 +68,7 @@ class Table(Normaliser):
         if self._last[0] is not own.accuracies:
             graphs = {row: state.model.owners[row].graph for row in self._anchors}
             knots = {row: g.knots([1.0], state.rows[row].prior) for row, g in graphs.items()}
+            knots = {row: k.patient if own.is_patient else k for row, k in knots.items()}
             tables = {
                 row: LocalTable(knots[row], own.accuracies.get(row, {}), own.usual) for row in knots
             }
@@ -78,14 +80,18 @@ class Table(Normaliser):
     def start(self, state: State, tuning: Tuning, rng: Generator) -> None:
         tuning.normaliser = _Refinement()
 
-    def adapt(self, state: State, tuning: Tuning, rng: Generator) -> None:
-        tuning.normaliser.strengths.append([state.rows[row].strengths[0] for row in self._anchors])
+    def adapt(self, state: State, info: Info, tuning: Tuning, rng: Generator) -> None:
+        own = tuning.normaliser
+        own.strengths.append([state.rows[row].strengths[0] for row in self._anchors])
+        if info["failure"] and not own.is_patient:
+            own.accuracies, own.is_patient = {}, True
         if tuning.iteration == _REFINED_AT:
             self._refine(state, tuning, _FIRST_LEEWAY)
 
     def end_tuning(self, state: State, tuning: Tuning) -> None:
         if tuning.iteration < _FEWEST_DRAWS:  # nothing says where the posterior is
-            tuning.normaliser = _Refinement(usual=_EVERYWHERE / len(self._anchors) ** 0.5)
+            own = tuning.normaliser
+            own.accuracies, own.usual = {}, _EVERYWHERE / len(self._anchors) ** 0.5
         else:
             self._refine(state, tuning, 1.0)
 
@@ -97,8 +103,14 @@ class Table(Normaliser):
                 row: table.refined_for(draws, len(tables) / leeway)
                 for (row, table), draws in zip(tables.items(), columns, strict=True)
             }
+            for table, draws in zip(self.tables(state, tuning).values(), columns, strict=True):
+                table.change(draws.min(), draws.max())
         except StuckError:
-            own.accuracies, own.usual = {}, _EVERYWHERE
+            if own.is_patient:
+                own.accuracies, own.usual = {}, _EVERYWHERE
+            else:
+                own.accuracies, own.is_patient = {}, True
+                self._refine(state, tuning, leeway)
 
     def at(self, strengths: dict[int, float], tables: dict[int, LocalTable]) -> float:
         with contextlib.suppress(StuckError):
@@ -152,7 +164,7 @@ class Exchange(Normaliser):
         ]
         return np.clip(found, 2, 8).tolist()
 
-    def adapt(self, state: State, tuning: Tuning, rng: Generator) -> None:
+    def adapt(self, state: State, info: Info, tuning: Tuning, rng: Generator) -> None:
         own = tuning.normaliser
         if tuning.iteration in (50, 200):
             own.intervals = self._intervals(state, rng)

@@ -8,6 +8,7 @@ from scipy.special import softmax
 
 import pymc_hidden_ising as pmhi
 from pymc_hidden_ising.planning.prepared import prepare
+from pymc_hidden_ising.solvers import knots as simulation
 from pymc_hidden_ising.solvers.knots import StuckError
 from pymc_hidden_ising.solvers.local_table import LocalTable
 from pymc_hidden_ising.solvers.uniformity import changes_phase_at_once
@@ -112,3 +113,16 @@ def test_a_posterior_that_straddles_a_first_order_transition():
     sd = np.sqrt(weights @ (betas - mean) ** 2)
     assert_chain_mean(draws_of(idata, "beta"), mean, slack=Z * SHIFT * sd)
     assert_chain_mean((draws_of(idata, "beta") - mean) ** 2, sd**2, slack=0.1 * sd**2)
+
+
+def test_chains_that_are_slow_to_meet_get_longer(monkeypatch):
+    monkeypatch.setattr(simulation, "_MEETING_TIME", 2)
+    torus, betas = pmhi.graphs.lattice((40, 40), periodic=True), np.linspace(0.6, 1, 201)
+    labels = np.tile(np.repeat([0, 1], 2), 400)
+    with pytest.raises(StuckError):
+        LocalTable(knots_of(torus), {}).change(0.75, 0.85)
+    weights = softmax([-800 * beta - on_a_torus(beta) for beta in betas])
+    with pm.Model():
+        pmhi.Potts("z", torus, pm.Uniform("beta", 0, 2), n_states=2, observed=labels)
+        draws = draws_of(sample(500, compute_convergence_checks=False), "beta")
+    assert_chain_mean(draws, weights @ betas, slack=Z * SHIFT * draws.std())

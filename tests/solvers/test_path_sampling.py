@@ -11,6 +11,8 @@ from pymc_hidden_ising.solvers.path_sampling import PathTable
 from tests.cases import value_of, widened
 from tests.reference import Z, curie_weiss_potts_log_z, torus_log_z
 
+DENSE = pmhi.graphs.curie_weiss(1000)
+
 
 def torus_table(side):
     return prepare(pmhi.graphs.lattice((side, side), periodic=True), 2).table(
@@ -49,9 +51,9 @@ def test_a_density_under_a_varying_field_is_right_or_refused(sd, beta, rng):
 
 @pytest.mark.parametrize("beta", [2.5, 3.3, 3.5, 4.5])
 def test_around_a_first_order_transition_a_density_is_right_or_inside_the_named_range(beta):
-    n = 600
+    n = len(DENSE)
     exact = -curie_weiss_potts_log_z(n, beta)
-    logp = pm.logp(pmhi.Potts.dist(pmhi.graphs.curie_weiss(n), beta, n_states=4), np.zeros(n, int))
+    logp = pm.logp(pmhi.Potts.dist(DENSE, beta, n_states=4), np.zeros(n, int))
     try:
         assert value_of(logp) == pytest.approx(exact, abs=1)
     except ValueError as error:
