@@ -1,6 +1,6 @@
 """Whole jobs on public data, with empty caches and then again, each in a process of its own:
-imports, compiling, two default chains on one core, and the label probabilities. The data are too large to keep here; --data names a folder
-that holds them as the functions below read them.
+imports, compiling, two default chains on one core, and the label probabilities. The data are too
+large to keep here; --data names a folder that holds them as the functions below read them.
 """
 
 import os

@@ -43,7 +43,7 @@ class Coupling(Weights):
 
     def _warn_if_empty(self) -> Coupling:
         if len(self) > 1 and not self.n_edges:
-            warn("The graph has no edges, so its labels are independent and beta has no effect.", 3)
+            warn("The graph has no edges, so its labels are independent and beta has no effect.")
         return self
 
     @classmethod
