@@ -55,6 +55,8 @@ def numpy_function(
 def quickest(make: Callable[..., Made], options: dict[str, Any], function_of: Callable) -> Made:
     """What `make(**options)` compiles: as a tape, unless a mode is given or the graph needs more.
 
+    The mode None is PyTensor's default compiler.
+
     PyTensor's fastmath would let code that is fresh from the compiler sum in another order than
     the same code from its cache, and a seed would not fix the draws.
     """

@@ -104,7 +104,9 @@ class LabelStep(StepWithNuts):
         point = model.initial_point() if initial_point is None else initial_point
         self.shows_progress = wants_progress()
         with progress("Preparing the model", show=self.shows_progress):
-            self.compiled = CompiledModel(model, sets, self.vars, point, compile_kwargs or {})
+            self.compiled = CompiledModel(
+                model, sets, self.vars, point, compile_kwargs or {}, is_long=True
+            )
             self._make_moves(point, nuts_options)
         self.reset_tuning()
 

@@ -33,6 +33,8 @@ class ClassTable(ABC):
     weights: Any
     #: About how many numbers one gradient visits.
     size: int
+    #: How many of its densities belong to single nodes.
+    n_at_nodes = 0
 
     def __init__(self, data: HiddenData) -> None:
         self.data, self.n_states = data, len(data.components)
@@ -197,6 +199,7 @@ class Blocks(ClassTable):
         self._points, self.weights = _shared((None, None, *data.own_shape)), _shared((None, None))
         self.densities = data.at_blocks(self._points, self._states, self._nodes)
         self.size = data.values.size
+        self.n_at_nodes = len(data.values) if data.is_joint else self.size
 
     def update(self, states: np.ndarray) -> None:
         sizes, order = class_sizes(states, self.n_states), np.argsort(states, kind="stable")
@@ -222,6 +225,7 @@ class EveryNode(ClassTable):
         self.densities = data.at_every_node()
         self.weights = pt.eq(self._states, np.arange(self.n_states, dtype=np.int8)[:, None])
         self.size = self.n_states * math.prod(data.labels.shape) * data.n_features
+        self.n_at_nodes = self.size // (data.n_features if data.is_joint else 1)
 
     def update(self, states: np.ndarray) -> None:
         self._states.set_value(states.reshape(self._states.type.shape))

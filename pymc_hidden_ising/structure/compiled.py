@@ -36,6 +36,8 @@ from pymc_hidden_ising.structure.hidden_data import HiddenData
 from pymc_hidden_ising.structure.label_sets import LabelSet
 from pymc_hidden_ising.structure.offsets import Offsets
 
+_WORTH_COMPILING = 8000  # densities in a gradient
+
 
 class CompiledSet:
     """One set of labels. `rows` are its positions among the batch rows of all the sets."""
@@ -105,6 +107,7 @@ class CompiledModel:
         point: Point,
         options: dict[str, Any],
         for_nuts: bool = True,
+        is_long: bool = False,
     ) -> None:
         self.model, self.options, self.sets, self._for_nuts = model, options, [], for_nuts
         simulated = [s for s in sets if s.plan.prior in ("table", "exchange")]
@@ -138,6 +141,9 @@ class CompiledModel:
         )
         #: Whether a thorough search, and extra moves, take seconds at most.
         self.is_small = self.sweep_cost + n_densities <= costs.SMALL_SWEEP
+        n_each_time = sum(own.table.n_at_nodes for own in self.sets if own.table)
+        #: For the densities. A long run on many of them repays a compiler's fused loops.
+        self._hot = ({"mode": None} if is_long and n_each_time > _WORTH_COMPILING else {}) | options
         self._shown: tuple[Any, Point] = None, {}
         self.show(tuple(np.zeros(owner.graph.n_nodes, np.int8) for owner in self.owners))
         self._derive_laws(self._join_terms(), point)
@@ -198,7 +204,7 @@ class CompiledModel:
         #: Whether the sets' laws say all there is, whatever the other sets' labels.
         self.is_local = not (self.is_interacting or any(own.remainder for own in self.sets))
         outputs = [output for own in self.sets for output in own.conditional.outputs]
-        self._laws = point_function(model, outputs, **self.options) if outputs else None
+        self._laws = point_function(model, outputs, **self._hot) if outputs else None
 
     def _compile_density(self, point: Point) -> None:
         model, logp = self.model, self.given_labels.logp()
@@ -216,7 +222,7 @@ class CompiledModel:
         try:
             with model:
                 #: The density and its gradient, as NUTS takes them.
-                self.value_and_gradient = quickest(make, self.options, function_behind)
+                self.value_and_gradient = quickest(make, self._hot, function_behind)
         except (NotImplementedError, NullTypeGradError):
             if not (rough := [value for value in self.smooth if not _has_gradient(logp, value)]):
                 raise
