@@ -15,7 +15,7 @@ from tests.cases import sample
 @pytest.fixture(autouse=True)
 def _as_if_everything_took_long(monkeypatch):
     monkeypatch.setattr(progress, "_BAR_AFTER", 0)
-    monkeypatch.setattr(progress, "_LINE_EVERY", 0.002)
+    monkeypatch.setattr(progress, "_LINE_EVERY", 0.01)
 
 
 def test_inner_work_is_named_after_the_outer_and_no_thread_is_left(capsys):

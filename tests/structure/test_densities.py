@@ -35,7 +35,7 @@ FAMILIES = {
         lambda y, mu: stats.binom.logpmf(y, 500, mu / (mu + 400)),
     ),
     "beta_binomial": (
-        lambda mu: pm.BetaBinomial.dist(n=np.full(D, 500), alpha=mu, beta=400),
+        lambda mu: pm.BetaBinomial.dist(n=np.full(D, 500), alpha=mu, beta=np.full(D, 400.0)),
         lambda y, mu: stats.betabinom.logpmf(y, 500, mu, 400),
     ),
 }
