@@ -46,9 +46,10 @@ def numpy_function(
     Without `rewrite` it is ready sooner still, but computes whatever only lends its shape.
     """
     mode = NUMPY if rewrite else Mode("py", RewriteDatabaseQuery(include=["minimum_compile"]))
-    function = compile_graph(
-        list(inputs), without_traces(outputs), mode=mode, on_unused_input="ignore", **options
-    )
+    with pytensor.config.change_flags(cxx=""):  # or a Scan, as in LKJ's draws, compiles its body
+        function = compile_graph(
+            list(inputs), without_traces(outputs), mode=mode, on_unused_input="ignore", **options
+        )
     return partial(_quietly, function)
 
 
