@@ -1,5 +1,6 @@
 """Marginals and draws of labels under one law after another: from a solver, or from sweeps."""
 
+import itertools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -21,7 +22,10 @@ from pymc_hidden_ising.structure.label_sets import LabelSet
 
 _COVER_ALLOWANCE = 1.5e6  # nanoseconds at each law, since a cover takes the place of sweeps
 _FEWEST_BLOCK_SOLVES = 60  # for one chain
-ENOUGH_SWEEPS = 8  # behind a cavity, for its inverse densities to have light tails
+_ENOUGH_SWEEPS = 8  # behind a cavity, for its inverse densities to have light tails
+_FEW_NODES = 2000  # below which one draw's law differs too much from the next to share sweeps
+_WINDOW = 64  # sweeps in a running mean
+_FEWEST_CAVITIES, _MOST_SHARING = 100, 5  # for one chain; and the laws that share one
 _MOST_LOAD = 100.0  # up to which a cavity stays within the range of doubles
 _MOST_ERROR, _FEWEST_SIGHTINGS = 0.15, 40  # for one chain's probability of a region
 _FEWEST_SOLVES, _FEWEST_SWEEPS, _MOST_SWEEPS = 100, 300, 6000  # for one chain
@@ -104,6 +108,7 @@ class Swept(LabelSource):
     def __init__(self, labels: LabelSet, rng: np.random.Generator) -> None:
         super().__init__(labels, rng)
         self._labels, self._running = np.empty(0, np.int8), np.empty(0)
+        self._numbers, self._stride = itertools.count(), 1  # of the laws that need a cavity
         #: The last marginals of each exact block.
         self._held: dict[Block, np.ndarray] = {}
         #: After each law, whether each region that no exact block holds was on its rival's side.
@@ -131,6 +136,7 @@ class Swept(LabelSource):
         )
         self._exact = [block for block in self._kernel.blocks if isinstance(block, Block)]
         self._longest_hold = max(1, count // _FEWEST_BLOCK_SOLVES)
+        self._stride = int(np.clip(count // _FEWEST_CAVITIES, 1, _MOST_SHARING))
         solved = np.concatenate([[], *(block.nodes for block in self._exact)])
         self._watched = [r for r in self._kernel.regions if not np.isin(r.nodes, solved).all()]
 
@@ -197,20 +203,21 @@ class Swept(LabelSource):
         return found
 
     def cavity(self, row: Row, n_sweeps: int) -> tuple[np.ndarray, np.ndarray]:
-        """On a large graph, a few sweeps at each law join a running mean over the last laws.
+        """On a large graph, a few sweeps at every few laws join a running mean over the last ones.
 
         There the laws differ so little that this errs far less than the sweeps' own noise.
         """
         load = row.strengths @ self.graph.sweeper.row_sums
-        if n_sweeps >= ENOUGH_SWEEPS or load > _MOST_LOAD:
-            return super().cavity(row, max(n_sweeps, ENOUGH_SWEEPS))
-        is_first, floored = not self._running.size, _floored(row, load)
-        marginals = self._for_cavity(floored, ENOUGH_SWEEPS if is_first else n_sweeps)
-        self._running = np.zeros(marginals.shape) if is_first else self._running
-        share = 1.0 if is_first else 2 * n_sweeps / (ENOUGH_SWEEPS + n_sweeps)
-        return blend(
-            self._running, share, marginals, floored.likelihood, floored.columns
-        ), marginals
+        if self.graph.n_nodes < _FEW_NODES or load > _MOST_LOAD:
+            return super().cavity(row, max(n_sweeps, _ENOUGH_SWEEPS))
+        if (number := next(self._numbers)) % self._stride == 0:
+            floored, n_sweeps = _floored(row, load), n_sweeps if number else _WINDOW // 2
+            marginals = self._for_cavity(floored, n_sweeps)
+            self._running = self._running if number else np.zeros(marginals.shape)
+            share = 2 * n_sweeps / (_WINDOW + n_sweeps) if number else 1.0
+            logs = blend(self._running, share, marginals, floored.likelihood, floored.columns)
+            self._cavity = logs, marginals
+        return self._cavity
 
     def draw(self, row: Row) -> np.ndarray:
         self._follow(row, 1.0)

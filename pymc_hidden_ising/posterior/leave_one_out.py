@@ -39,7 +39,8 @@ def _dependent(left: LeftOut, rng: np.random.Generator) -> dict[str, xr.DataArra
             has_data = ~np.isnan(values).all(axis=(0, 2))
             kept, coords = kept[..., has_data], coords | {dims[-1]: coords[dims[-1]][has_data]}
         results[rv.name] = empty_draws(laws.posterior, kept.shape, float, dims, coords)
-        targets.append((results[rv.name].to_numpy(), kept))
+        array = results[rv.name].to_numpy().reshape(*results[rv.name].shape[:2], -1)
+        targets.append((array, slice(None) if kept.size == owners.size else kept.ravel()))
     with np.errstate(all="ignore"):
         draws = np.ndindex(laws.posterior.sizes["chain"], laws.posterior.sizes["draw"])
         for draw, found in zip(draws, left.weights(rng), strict=True):

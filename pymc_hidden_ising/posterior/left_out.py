@@ -13,7 +13,6 @@ from pymc_hidden_ising.distributions.data_checks import pins
 from pymc_hidden_ising.distributions.graph_tools import Tensor
 from pymc_hidden_ising.planning import costs
 from pymc_hidden_ising.posterior.label_laws import LabelLaws
-from pymc_hidden_ising.posterior.label_sources import ENOUGH_SWEEPS
 from pymc_hidden_ising.posterior.observations import observations, of_reader
 from pymc_hidden_ising.posterior.tour import Tour
 from pymc_hidden_ising.results.arviz_hosts import Results
@@ -22,7 +21,6 @@ from pymc_hidden_ising.structure.locality import in_each_state
 from pymc_hidden_ising.structure.ownership import MANY
 
 _BUDGET, _MOST_SWEEPS = 2 * costs.STEP_OVERHEAD, 20  # at each draw, which took two iterations
-_FEW_NODES = 2000  # below which one draw's law differs too much from the next to share sweeps
 
 #: For each observed variable, the log-weights and its own factors, both over (state, observation).
 Weights = list[tuple[np.ndarray, np.ndarray]]
@@ -129,7 +127,6 @@ class LeftOut:
         tour, sweeper = Tour(laws, laws.posterior, rng), labels.law.graph.sweeper
         cost = labels.n_rows * 2.5 * sweeper.site_cost  # with the conditionals, and following
         n_sweeps = int(np.clip(_BUDGET / cost, 1, _MOST_SWEEPS))
-        n_sweeps = max(n_sweeps, ENOUGH_SWEEPS * (sweeper.n_nodes < _FEW_NODES))
         extra = (graph for _, graph in graphs)
         for stop in tour.stops("Leaving out each observation", *extra, for_every_draw=True):
             rows = [(row, *source.cavity(row, n_sweeps)) for source, row in stop.rows]

@@ -80,8 +80,8 @@ def test_draws_that_trade_numbers_do_not_throw_the_sweeps(rng):
 def test_leave_one_out_from_sweeps_matches_the_solver_with_light_tails(
     as_if_large, rng, monkeypatch
 ):
-    if as_if_large:  # one sweep at each draw, and no exact block
-        monkeypatch.setattr(left_out, "_FEW_NODES", 0)
+    if as_if_large:  # one sweep at every other draw, and no exact block
+        monkeypatch.setattr(label_sources, "_FEW_NODES", 0)
         monkeypatch.setattr(left_out, "_BUDGET", 0)
         monkeypatch.setattr(label_sources, "find_cover", lambda *_: None)
     x, mus, results = rng.normal(MU[BANDS]), rng.normal(MU, 0.1, (2, 250, 3)), []
