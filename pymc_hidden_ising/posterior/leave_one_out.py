@@ -44,9 +44,9 @@ def _dependent(left: LeftOut, rng: np.random.Generator) -> dict[str, xr.DataArra
     with np.errstate(all="ignore"):
         draws = np.ndindex(laws.posterior.sizes["chain"], laws.posterior.sizes["draw"])
         for draw, found in zip(draws, left.weights(rng), strict=True):
-            for (array, kept), (weights, own) in zip(targets, found, strict=True):
+            for (array, places), (weights, own) in zip(targets, found, strict=True):
                 parts = (np.require(part, float, ["C", "W"]) for part in (weights, own))
-                array[draw] = log_mean_factors(*parts)[kept]
+                array[draw] = log_mean_factors(*parts)[places]
     return results
 
 

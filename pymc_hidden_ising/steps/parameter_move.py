@@ -29,6 +29,7 @@ from pymc_hidden_ising.structure.state import State
 
 _MEASURED_AT = (5, 10, 20, 40, 80, 160, 320)  # tuning iterations
 _COSTLY = 100**2  # entries of a curvature that is measured at only a few of those
+_USUAL_TARGET = 0.8  # of the acceptance rate
 _LONG_TREE = 8.0  # steps, which no density near a Gaussian needs
 _AVERAGED, _FEWEST_DRAWS = 4, 30  # measurements; and draws that show a spread
 _MAX_METRICS, _NEW_METRIC = 24, 1.5  # and the distance in log class sizes that calls for another
@@ -70,7 +71,9 @@ class ParameterMove(Move):
             **options,
         )
         nuts, self._is_measured = self.nuts, not {"potential", "scaling"} & set(options)
-        if self._is_measured and options.get("adapt_step_size", True):
+        # The turning integrator accepts more than it must, so a lower target gets PyMC's own.
+        is_free = nuts.adapt_step_size and nuts.target_accept >= _USUAL_TARGET
+        if self._is_measured and is_free:
             nuts.integrator = TurningIntegrator(nuts.potential, model.value_and_gradient)
             nuts.step_adapt = adaptation_like(BoundedAdaptation, nuts.step_adapt)
         self._fresh = nuts.step_adapt, nuts.potential

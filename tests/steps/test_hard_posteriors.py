@@ -149,7 +149,7 @@ def test_every_chain_tunes_beside_a_step_chosen_by_hand():
         z, a = pmhi.Ising("z", TORUS, 0.3), pm.Normal("a")
         pm.Normal("x", a + z * pm.HalfNormal("theta", 2), pm.HalfNormal("s"), observed=x)
         idata = sample(200, step=pm.Slice([a]), target_accept=0.7, compute_convergence_checks=False)
-    assert idata["sample_stats"]["step_size"].min() > 1  # it starts at 0.2
+    assert idata["sample_stats"]["acceptance_rate"].mean("draw").max() < 0.9
 
 
 class Guest(pm.Slice):
