@@ -56,7 +56,9 @@ def test_both_solvers_reach_that_posterior_and_its_elpd(solver, on_a_grid):
         )
         components = pm.Poisson.dist(EXPECTED[:, None] * pm.math.exp(mu))
         pmhi.HiddenIsing("y", COUPLING, beta, components, solver=solver, observed=COUNTIES.SID74)
-        idata = pmhi.compute_conditional_log_likelihood(sample(1500))
+        idata = pmhi.compute_conditional_log_likelihood(
+            sample(4000 if solver == "sample" else 1500)
+        )
         high = pmhi.label_probabilities(idata)[1]
     assert_chain_mean(np.c_[draws_of(idata, "beta"), draws_of(idata, "mu")], on_a_grid[0])
     np.testing.assert_allclose(high, on_a_grid[1], atol=0.03)
