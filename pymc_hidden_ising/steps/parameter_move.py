@@ -72,8 +72,8 @@ class ParameterMove(Move):
         )
         nuts, self._is_measured = self.nuts, not {"potential", "scaling"} & set(options)
         # The turning integrator accepts more than it must, so a lower target gets PyMC's own.
-        is_free = nuts.adapt_step_size and nuts.target_accept >= _USUAL_TARGET
-        if self._is_measured and is_free:
+        may_turn = nuts.adapt_step_size and nuts.target_accept >= _USUAL_TARGET
+        if self._is_measured and may_turn:
             nuts.integrator = TurningIntegrator(nuts.potential, model.value_and_gradient)
             nuts.step_adapt = adaptation_like(BoundedAdaptation, nuts.step_adapt)
         self._fresh = nuts.step_adapt, nuts.potential
