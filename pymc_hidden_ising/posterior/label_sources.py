@@ -1,6 +1,5 @@
 """Marginals and draws of labels under one law after another: from a solver, or from sweeps."""
 
-import itertools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -25,6 +24,7 @@ _FEWEST_BLOCK_SOLVES = 60  # for one chain
 _ENOUGH_SWEEPS = 8  # behind a cavity, for its inverse densities to have light tails
 _FEW_NODES = 2000  # below which one draw's law differs too much from the next to share sweeps
 _WINDOW = 64  # sweeps in a running mean
+_JUMP, _JUMPED = 3.0, 8  # nats that a label loses, and the nodes at which that ends the mean
 _FEWEST_CAVITIES, _MOST_SHARING = 100, 5  # for one chain; and the laws that share one
 _MOST_LOAD = 100.0  # up to which a cavity stays within the range of doubles
 _MOST_ERROR, _FEWEST_SIGHTINGS = 0.15, 40  # for one chain's probability of a region
@@ -108,7 +108,9 @@ class Swept(LabelSource):
     def __init__(self, labels: LabelSet, rng: np.random.Generator) -> None:
         super().__init__(labels, rng)
         self._labels, self._running = np.empty(0, np.int8), np.empty(0)
-        self._numbers, self._stride = itertools.count(), 1  # of the laws that need a cavity
+        #: The laws since the running mean began, and how many share each update of it.
+        self._age, self._stride = 0, 1
+        self._alarms = np.empty(0)
         #: The last marginals of each exact block.
         self._held: dict[Block, np.ndarray] = {}
         #: After each law, whether each region that no exact block holds was on its rival's side.
@@ -205,19 +207,32 @@ class Swept(LabelSource):
     def cavity(self, row: Row, n_sweeps: int) -> tuple[np.ndarray, np.ndarray]:
         """On a large graph, a few sweeps at every few laws join a running mean over the last ones.
 
-        There the laws differ so little that this errs far less than the sweeps' own noise.
+        That ignores how the neighbours follow the parameters, which costs the elpd a nat or two. A
+        law that contradicts the labels, as another mode or numbering does, starts a new mean.
         """
         load = row.strengths @ self.graph.sweeper.row_sums
         if self.graph.n_nodes < _FEW_NODES or load > _MOST_LOAD:
             return super().cavity(row, max(n_sweeps, _ENOUGH_SWEEPS))
-        if (number := next(self._numbers)) % self._stride == 0:
-            floored, n_sweeps = _floored(row, load), n_sweeps if number else _WINDOW // 2
+        floored = _floored(row, load)
+        if self._age and np.count_nonzero(self._support(floored) < self._alarms) >= _JUMPED:
+            self._age = 0
+        if not self._age:
+            self._running, n_sweeps = (
+                np.zeros((self.graph.n_states, self.graph.n_nodes)),
+                _WINDOW // 2,
+            )
+        if self._age % self._stride == 0:
             marginals = self._for_cavity(floored, n_sweeps)
-            self._running = self._running if number else np.zeros(marginals.shape)
-            share = 2 * n_sweeps / (_WINDOW + n_sweeps) if number else 1.0
+            share = 2 * n_sweeps / (_WINDOW + n_sweeps) if self._age else 1.0
             logs = blend(self._running, share, marginals, floored.likelihood, floored.columns)
-            self._cavity = logs, marginals
+            self._cavity, self._alarms = (logs, marginals), self._support(floored) - _JUMP
+        self._age += 1
         return self._cavity
+
+    def _support(self, floored: Row) -> np.ndarray:
+        """The potential of each node's present label, less that of its best state."""
+        potentials = floored.by_node(self.graph.n_nodes).likelihood
+        return np.take_along_axis(potentials, self._labels[None], 0)[0]
 
     def draw(self, row: Row) -> np.ndarray:
         self._follow(row, 1.0)

@@ -94,6 +94,17 @@ def test_leave_one_out_from_sweeps_matches_the_solver_with_light_tails(
     assert (az.loo(idata, pointwise=True).pareto_k > 0.7).sum() <= 3
 
 
+def test_leave_one_out_on_a_large_graph_follows_draws_that_trade_numbers(rng):
+    strip = pmhi.graphs.lattice((5, 420))
+    x, mus = rng.normal(MU[np.tile(np.arange(420) // 20 % 3, 5)]), rng.normal(MU, 0.04, (1, 300, 3))
+    traded = np.where(np.arange(300)[:, None] // 37 % 2, mus[..., ::-1], mus)
+    model, means = model_of(widened(strip), x), []
+    for draws in (mus, traded):
+        idata = pmhi.compute_conditional_log_likelihood(posterior_from(mu=draws), model=model)
+        means.append(np.exp(idata["log_likelihood"]["x"].to_numpy()[0]).mean(axis=0))
+    assert_chain_mean(means[1] / means[0], 1)
+
+
 def test_the_most_probable_labels_are_those_of_the_mean_aligned_potentials(rng, caplog):
     x, mus = rng.normal(MU[BANDS]), rng.normal(MU, 0.1, (2, 20, 3))
     field = stats.norm.logpdf(x[:, None, None, None], mus).mean(axis=(1, 2))
